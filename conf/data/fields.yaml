@@ -1,0 +1,11 @@
+_target_: isotach.data.datamodule.FieldsDataModule
+path: null # a file, a Zarr store or a glob; null is the simulated atmosphere
+variables: null # null takes all
+levels: null
+box: null # [south, north, west, east]
+val_from: null # without dates, the cut is 70/15/15
+test_from: null
+batch_size: null # null follows the size of the grid
+epoch_batches: null # null is one pass
+same_hour_batches: false
+memory_gb: 2 # larger data is read from disk as it is needed

@@ -1,0 +1,6 @@
+defaults:
+  - base
+  - experiment: forecast
+  - _self_
+
+seed: 0

@@ -1,0 +1,23 @@
+"""Data-driven weather research on PyTorch Lightning."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `isotach --help` does not wait for torch.
+_HOMES = {
+    "InputError": "isotach.errors",
+    "analyse": "isotach.assimilation.labelled",
+    "load": "isotach.workflows.checkpoint",
+    "open_fields": "isotach.data.fields",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"isotach has no {name!r}; it has {', '.join(_HOMES)}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

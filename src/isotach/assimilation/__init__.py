@@ -1,0 +1,1 @@
+"""Ensemble Kalman filters, localization, model error and the cycling callback."""

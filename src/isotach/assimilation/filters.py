@@ -1,0 +1,162 @@
+"""Recipes that turn settings, a model and its data into a ready callback."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from isotach.assimilation.callback import Assimilation
+from isotach.assimilation.diagnostics import Diagnostics
+from isotach.assimilation.enkf import enkf_update
+from isotach.assimilation.experiment import Experiment
+from isotach.assimilation.hybrid import HybridCovariance
+from isotach.assimilation.inflation import AdaptiveInflation, inflate
+from isotach.assimilation.localization import Localization
+from isotach.assimilation.model_error import ModelError
+from isotach.assimilation.observations import Observations
+from isotach.assimilation.thesis import FORMS, thesis_update
+from isotach.errors import (
+    InputError,
+    require_between,
+    require_choice,
+    require_count,
+    require_positive,
+)
+from isotach.forecast.transition import TransitionModel
+from isotach.geo.geometry import CellGrid, Sphere
+
+LARGEST_DENSE_GB = 16
+CUTOFF_IN_CORRELATIONS, CUTOFF_IN_SPACINGS = 3.0, 1.5
+
+
+@dataclass(frozen=True)
+class Filter(ABC):
+    name: ClassVar[str]
+    members: int = 20
+
+    def __post_init__(self) -> None:
+        require_count("filter.members", self.members, least=2)
+
+    @abstractmethod
+    def callback(
+        self, model: TransitionModel, experiment: Experiment, diagnostics: Diagnostics
+    ) -> tuple[Assimilation, dict[str, str]]:
+        """The callback, and what the report should say of its settings."""
+
+
+@dataclass(frozen=True)
+class EnKF(Filter):
+    """The localized stochastic filter, with model error and a hybrid covariance.
+
+    Args:
+        cutoff_km: Where the taper reaches zero. By default it follows the correlation length of
+            the model's residuals and the spacing of the observations.
+        inflation: A factor on the background anomalies, or "adaptive".
+        model_error: A factor on the residuals that are added to the members; 0 adds none.
+        static_share: The share of the covariance that comes from residuals, not members.
+        residuals: How many residuals are kept.
+    """
+
+    name = "enkf"
+    cutoff_km: float | None = None
+    inflation: float | str = "adaptive"
+    model_error: float = 1.0
+    static_share: float = 0.75
+    residuals: int = 128
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cutoff_km is not None:
+            require_positive("filter.cutoff_km", self.cutoff_km)
+        if self.inflation != "adaptive":
+            require_positive("filter.inflation, unless it is 'adaptive',", self.inflation)
+        require_between("filter.model_error", self.model_error, 0, 100)
+        require_between("filter.static_share", self.static_share, 0, 1)
+        require_count("filter.residuals", self.residuals, least=2)
+
+    def callback(
+        self, model: TransitionModel, experiment: Experiment, diagnostics: Diagnostics
+    ) -> tuple[Assimilation, dict[str, str]]:
+        data, geometry = experiment.data, Sphere(experiment.data.grid)
+        observer = experiment.network.observer(geometry, experiment.errors(model), experiment.seed)
+        error = ModelError.fit(model, data, experiment.period, self.residuals)
+        spacing_km = (data.grid.cell_areas.sum() / experiment.site_count()) ** 0.5
+        cutoff_km = self.cutoff_km or (
+            CUTOFF_IN_CORRELATIONS * error.correlation_km(data.grid)
+            + CUTOFF_IN_SPACINGS * spacing_km
+        )
+        localization = Localization(geometry, cutoff_km)
+        hybrid = HybridCovariance(error.residuals, data.grid.area_weights(), self.static_share)
+
+        def update(ensemble: Tensor, observed: Observations, generator: torch.Generator) -> Tensor:
+            return enkf_update(ensemble, observed, generator, localization, hybrid.root(ensemble))
+
+        def fixed_inflation(ensemble: Tensor, _: Observations) -> Tensor:
+            return inflate(ensemble, float(self.inflation))
+
+        adaptive = AdaptiveInflation(data.grid.area_weights(), model.channels)
+        callback = Assimilation(
+            experiment.climatological_ensemble(model, self.members),
+            step=data.step,
+            diagnostics=diagnostics,
+            observer=observer,
+            update=update,
+            model_error=ModelError(self.model_error * error.residuals),
+            inflation=adaptive if self.inflation == "adaptive" else fixed_inflation,
+            seed=experiment.seed,
+        )
+        return callback, {"Filter": f"enkf, {self.members} members, cutoff {cutoff_km:.0f} km"}
+
+
+@dataclass(frozen=True)
+class ThesisFilter(Filter):
+    """The published recipe, with no inflation and no model error.
+
+    Args:
+        radius: r of the Gaussian decorrelation matrix, in grid cells.
+        form: Which of the three equivalent updates is computed.
+        first_steps: The model steps, each followed by noise, that make the first ensemble.
+        first_noise: That noise, in the data's units. By default it is the observation error,
+            as in the thesis, where both are 0.01.
+    """
+
+    name = "thesis"
+    radius: float = 3.0
+    form: str = "observation"
+    first_steps: int = 180
+    first_noise: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive("filter.radius", self.radius)
+        require_choice("filter.form", self.form, FORMS)
+        require_count("filter.first_steps", self.first_steps)
+        if self.first_noise is not None:
+            require_positive("filter.first_noise", self.first_noise)
+
+    def callback(
+        self, model: TransitionModel, experiment: Experiment, diagnostics: Diagnostics
+    ) -> tuple[Assimilation, dict[str, str]]:
+        grid, errors = experiment.data.grid, experiment.errors(model)
+        rows = experiment.site_count() if self.form == "observation" else grid.size
+        gigabytes = 4 * 8 * rows * grid.size / 2**30  # four float64 matrices at the peak
+        if gigabytes > LARGEST_DENSE_GB:
+            raise InputError(
+                f"The thesis's {self.form} form is dense, and needs about {gigabytes:.0f} GB here. "
+                "Use filter=enkf, fewer observations, or a smaller data.box."
+            )
+        geometry = CellGrid(grid)
+        observer = experiment.network.observer(geometry, errors, experiment.seed)
+        noise = [self.first_noise or errors.get(k, 0.0) for k in range(model.channels)]
+        callback = Assimilation(
+            experiment.spun_up_ensemble(model, self.members, self.first_steps, noise),
+            step=experiment.data.step,
+            diagnostics=diagnostics,
+            observer=observer,
+            update=partial(thesis_update, geometry=geometry, radius=self.radius, form=self.form),
+            seed=experiment.seed,
+        )
+        return callback, {"Filter": f"thesis, {self.members} members, r = {self.radius:g} cells"}

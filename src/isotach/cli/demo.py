@@ -1,0 +1,29 @@
+"""The main job on simulated data, in about a minute."""
+
+from datetime import datetime
+from pathlib import Path
+
+from isotach.cli.launch import launch
+from isotach.errors import InputError
+
+
+def demo(settings: list[str]) -> None:
+    out = Path("runs") / f"demo-{datetime.now():%Y%m%d-%H%M%S}"
+    shared = []
+    for setting in settings:
+        name, _, value = setting.partition("=")
+        if name == "out":
+            out = Path(value)
+        elif name in ("seed", "overwrite") or name.startswith("trainer."):
+            shared.append(setting)
+        elif name in ("-h", "--help"):
+            print(f"{__doc__}\n\n  isotach demo [out=DIR] [seed=N] [overwrite=true] [trainer.X=Y]")
+            return
+        else:
+            raise InputError(f"No setting {name!r}. Available: out, seed, overwrite, trainer.*.")
+    trained, cycled = out / "forecast", out / "assimilate"
+    launch("train", ["experiment=forecast", "trainer.max_epochs=4", f"out={trained}", *shared])
+    launch(
+        "evaluate",
+        ["experiment=assimilate", f"ckpt={trained}", "cycles=32", f"out={cycled}", *shared],
+    )

@@ -1,0 +1,62 @@
+"""Compose a command's settings with Hydra, and call the workflow that they name."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, InstantiationException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from isotach.cli.settings import CONF, explain, normalized
+from isotach.errors import InputError, listing
+
+
+def launch(command: str, settings: list[str]) -> None:
+    settings = [normalized(setting) for setting in settings]
+    if command != "train" and any(re.match(r"\+*model[.=]", setting) for setting in settings):
+        raise InputError(f"{command} takes its model from ckpt=, so it has no model settings.")
+
+    def run_command(config: DictConfig) -> None:
+        run_job(command, config)
+
+    # Hydra reads its arguments from sys.argv, and only re-raises errors if this variable is set.
+    with (
+        mock.patch.object(sys, "argv", [f"isotach {command}", *settings]),
+        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+    ):
+        try:
+            hydra.main(str(CONF), command, version_base="1.3")(run_command)()
+        except InstantiationException as error:
+            if isinstance(error.__cause__, InputError):
+                raise error.__cause__ from None
+            raise InputError(str(error)) from error
+        except (HydraException, OmegaConfBaseException) as error:
+            raise InputError(explain(error, command, settings)) from error
+
+
+def run_job(command: str, config: DictConfig) -> None:
+    if command not in config.workflow:
+        raise InputError(f"This experiment runs with: isotach {listing(config.workflow)}.")
+    if missing := OmegaConf.missing_keys(config):
+        raise InputError(f"This job needs {' and '.join(f'{key}=…' for key in sorted(missing))}")
+    from isotach.workflows.run_folder import RunFolder
+
+    runtime = HydraConfig.get()
+    job: Any = OmegaConf.to_container(config, resolve=True)
+    if runtime.mode == RunMode.MULTIRUN:
+        job["out"] = runtime.runtime.output_dir
+    if command != "train":
+        job.pop("model", None)
+    text = OmegaConf.to_yaml(job)
+    job["_target_"] = job.pop("workflow")[command]
+    run = RunFolder(Path(str(job.pop("out"))), text, job.pop("overwrite"))
+    if job.get("model_class"):
+        job["model_class"] = {"_target_": "hydra.utils.get_class", "path": job["model_class"]}
+    hydra.utils.instantiate(job, _partial_=True, _convert_="all")(run=run)

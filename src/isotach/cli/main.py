@@ -1,0 +1,37 @@
+"""The `isotach` command. It imports nothing heavy until it knows what to run."""
+
+import sys
+from collections.abc import Sequence
+
+from isotach.errors import DivergenceError, InputError, require_choice
+
+USAGE = """\
+Isotach: data-driven weather research.
+
+  isotach demo     [out=DIR]
+  isotach train    experiment=forecast   data.path=F.nc 'data.variables=[msl]' out=DIR
+  isotach evaluate experiment=forecast   data.path=F.nc ckpt=DIR/model.ckpt
+  isotach evaluate experiment=assimilate data.path=F.nc ckpt=DIR/model.ckpt filter.members=20
+  isotach predict  ckpt=DIR/model.ckpt input=NEW.nc
+
+Without data.path, a job runs on simulated data. Add --help to a command to see its settings,
+or -m to run it for several values: isotach train -m seed=0,1,2
+"""
+COMMANDS = ("demo", "train", "evaluate", "predict")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command, *settings = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help"):
+        print(USAGE, end="")
+        return
+    try:
+        require_choice("command", command, COMMANDS)
+        from isotach.cli.demo import demo
+        from isotach.cli.launch import launch
+
+        demo(settings) if command == "demo" else launch(command, settings)
+    except (InputError, DivergenceError, OSError) as error:
+        sys.exit(f"isotach: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,67 @@
+"""Where the Hydra tree is, and how to tell a user what it offers."""
+
+import re
+from pathlib import Path
+
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+
+from isotach.errors import listing
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+PATH_SETTINGS = ("out", "ckpt", "input", "data.path")
+
+
+def normalized(setting: str) -> str:
+    """Let every Trainer argument through, and paths with characters that Hydra reserves."""
+    name, _, value = setting.partition("=")
+    if name.startswith("trainer."):
+        return f"++{setting}"
+    if name in PATH_SETTINGS and value != "null" and re.fullmatch(r"""[^\['"$,][^,$]*""", value):
+        return "{}='{}'".format(name, value.replace("'", r"\'"))
+    return setting
+
+
+def explain(error: Exception, command: str, settings: list[str]) -> str:
+    """Name the first setting that does not exist and list its neighbours, or quote Hydra."""
+    groups = {
+        folder.name: sorted(file.stem for file in folder.glob("*.yaml"))
+        for folder in CONF.iterdir()
+        if folder.is_dir()
+    }
+    pairs = [setting.split("=", 1) for setting in settings if re.match(r"[\w.]+=", setting)]
+    choices = [(name, value.split(",")) for name, value in pairs if name in groups]
+    for name, values in choices:
+        for value in values:
+            if value not in groups[name]:
+                return f"No {name} {value!r}. Available: {listing(groups[name])}."
+    chosen: list[str] = []
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        for name, values in sorted(choices, key=lambda choice: choice[0] != "experiment"):
+            try:
+                compose(command, [*chosen, f"{name}={values[0]}"])
+            except HydraException:
+                return f"This job takes no {name}=. Run it with --help to see its settings."
+            chosen.append(f"{name}={values[0]}")
+        config = compose(command, chosen)
+    for name, _ in pairs:
+        if name not in groups and (problem := _unknown(config, name)):
+            return problem
+    return str(error).partition("\nSee https://")[0].partition("\n    full_key")[0].strip()
+
+
+def _unknown(config: DictConfig, name: str) -> str | None:
+    node, path = config, ""
+    for part in name.split("."):
+        if path == "" and part == "hydra":
+            return None
+        keys = [str(key) for key in node if not str(key).startswith("_")]
+        if part not in keys:
+            return f"No setting {name!r}. Available: {listing(path + key for key in keys)}."
+        child = node.get(part) if part in node else None
+        if not isinstance(child, DictConfig):
+            return None
+        node, path = child, f"{path}{part}."
+    return None

@@ -1,0 +1,1 @@
+"""Readers, simulated data and LightningDataModules."""

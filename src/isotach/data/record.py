@@ -1,0 +1,99 @@
+"""Fields through time as tensors, held in memory or read from disk on demand."""
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from isotach.data.layout import Layout
+from isotach.data.times import date_text, to_seconds
+from isotach.errors import InputError
+from isotach.progress import say, tracked
+
+BLOCK_BYTES = 64 * 2**20
+
+
+class Record:
+    def __init__(self, fields: xr.Dataset, layout: Layout) -> None:
+        if fields.time.dtype.kind != "M":
+            raise InputError(
+                f"Times must be dates of the standard calendar; the first is "
+                f"{fields.time.values[0]!r}."
+            )
+        self.fields, self.layout = fields[layout.variables], layout
+        self.times = to_seconds(fields.time.values)
+        self.bytes_per_time = 4 * int(np.prod(layout.shape))
+        self.in_memory: Tensor | None = None
+
+    def __getitem__(self, index: np.ndarray) -> Tensor:
+        """Fields at any array of positions in time, (*index.shape, channel, lat, lon)."""
+        if self.in_memory is not None:
+            return self.in_memory[torch.from_numpy(index)]
+        unique, inverse = np.unique(index, return_inverse=True)
+        values = self._read(unique)
+        self._require_complete(values, unique)
+        return values[torch.from_numpy(inverse.reshape(index.shape))]
+
+    def find(self, times: np.ndarray) -> np.ndarray:
+        """The position of each time, or -1 where the record lacks it."""
+        index = np.searchsorted(self.times, times).clip(max=len(self.times) - 1)
+        return np.where(self.times[index] == times, index, -1)
+
+    def states(self, index: np.ndarray, history: int, step: int) -> Tensor:
+        """Model states, (len(index), history × channel, lat, lon), newest fields first.
+
+        Where an earlier time is missing, the field after it stands in.
+        """
+        levels = [index]
+        for _ in range(1, history):
+            earlier = self.find(self.times[levels[-1]] - step)
+            levels.append(np.where(earlier >= 0, earlier, levels[-1]))
+        return self[np.stack(levels, 1)].flatten(1, 2)
+
+    def blocks(self, index: np.ndarray) -> list[np.ndarray]:
+        """`index` in pieces that are small enough to read at once."""
+        size = max(1, BLOCK_BYTES // self.bytes_per_time)
+        return [index[start : start + size] for start in range(0, len(index), size)]
+
+    def scan(self, memory_bytes: float) -> None:
+        """Check every field, turn empty times into gaps, and keep the data if it fits."""
+        count = len(self.times)
+        fits = count * self.bytes_per_time <= memory_bytes
+        held = torch.empty(count, *self.layout.shape) if fits else None
+        present = np.empty((count, len(self.layout.channels)), dtype=bool)
+        for block in tracked(self.blocks(np.arange(count)), "Reading"):
+            values = self._read(block)
+            present[block] = ~np.isnan(values.numpy()).all((2, 3))
+            full = present[block].all(1)
+            self._require_complete(values[full], block[full])
+            if held is not None:
+                held[block] = values
+        keep = present.all(1)
+        if not keep.any():
+            label = self.layout.labels[present.sum(0).argmin()]
+            raise InputError(f"No time has every variable; {label} is missing most often.")
+        if not keep.all():
+            first = date_text(self.times[keep.argmin()])
+            say(f"{(~keep).sum()} times lack a variable and count as gaps; the first is {first}.")
+            self.fields, self.times = self.fields.isel(time=keep), self.times[keep]
+            held = None if held is None else held[torch.tensor(keep)]
+        self.in_memory = held
+
+    def _read(self, index: np.ndarray) -> Tensor:
+        unbroken = index[-1] - index[0] == len(index) - 1
+        chosen = self.fields.isel(time=slice(index[0], index[-1] + 1) if unbroken else index)
+        try:
+            return torch.from_numpy(self.layout.stack(chosen))
+        except (OSError, RuntimeError) as error:
+            when = date_text(self.times[index[0]])
+            raise InputError(f"The data from {when} on cannot be read: {error}") from error
+
+    def _require_complete(self, values: Tensor, index: np.ndarray) -> None:
+        missing = (~np.isfinite(values.numpy())).sum((2, 3))
+        if missing.any():
+            time, channel = np.argwhere(missing)[0]
+            raise InputError(
+                f"{self.layout.labels[channel]} is missing at {missing[time, channel]} grid points "
+                f"on {date_text(self.times[index[time]])}. Fields must be complete: "
+                "fill them, or leave the area out with data.box."
+            )

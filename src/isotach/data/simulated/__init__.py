@@ -1,0 +1,1 @@
+"""Seeded, simulated weather for demos and tests."""

@@ -1,0 +1,55 @@
+"""Inside Isotach a time is whole seconds since 1970, UTC."""
+
+import numpy as np
+import pandas as pd
+
+from isotach.errors import InputError
+
+HOUR = 3600
+DAY = 24 * HOUR
+YEAR = round(365.2425 * DAY)
+
+
+def to_seconds(times: np.ndarray) -> np.ndarray:
+    return times.astype("datetime64[s]").astype(np.int64)
+
+
+def to_datetimes(seconds: np.ndarray) -> np.ndarray:
+    return np.asarray(seconds).astype("datetime64[s]").astype("datetime64[ns]")
+
+
+def parse_date(name: str, value: object) -> int:
+    try:
+        return int(pd.to_datetime(str(value), format="ISO8601", utc=True).timestamp())
+    except ValueError:
+        raise InputError(
+            f"{name}={value} is not a date. Write it as 2026-02-14 or 2026-02-14T12."
+        ) from None
+
+
+def date_text(seconds: int | np.integer) -> str:
+    return str(np.datetime64(int(seconds), "s").astype("datetime64[m]"))
+
+
+def span_text(times: np.ndarray) -> str:
+    return f"{date_text(times[0])} to {date_text(times[-1])}"
+
+
+def time_step(times: np.ndarray) -> int:
+    """The usual interval. Longer ones are gaps, and must be multiples of it."""
+    if len(times) < 2:
+        raise InputError("The data has a single time; a series of fields is needed.")
+    intervals = np.diff(times)
+    values, counts = np.unique(intervals, return_counts=True)
+    step = int(values[counts.argmax()])
+    if (odd := np.flatnonzero(intervals % step)).size:
+        raise InputError(
+            f"The time step is not regular: it is mostly {step / HOUR:g} h, "
+            f"but {intervals[odd[0]] / HOUR:g} h after {date_text(times[odd[0]])}."
+        )
+    return step
+
+
+def spans_a_year(times: np.ndarray) -> bool:
+    """Whether every month is present, so that a seasonal cycle can be fitted."""
+    return len(np.unique(pd.DatetimeIndex(to_datetimes(times)).month)) == 12

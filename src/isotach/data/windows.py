@@ -1,0 +1,54 @@
+"""Batches of consecutive fields."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, Sampler
+
+from isotach.data.record import Record
+from isotach.data.times import DAY
+
+
+class Batch(NamedTuple):
+    fields: Tensor  # (batch, window, channel, lat, lon), in the file's units
+    times: Tensor  # (batch, window)
+
+
+class Windows(Dataset[Batch]):
+    def __init__(self, record: Record, positions: np.ndarray) -> None:
+        self.record, self.positions = record, positions  # (windows, length)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitems__(self, chosen: Sequence[int]) -> Batch:
+        """A whole batch in one gather, where __getitem__ would cost a call per sample."""
+        index = self.positions[np.asarray(chosen)]
+        return Batch(self.record[index], torch.from_numpy(self.record.times[index]))
+
+    def loader(self, **options: object) -> DataLoader[Batch]:
+        return DataLoader(self, collate_fn=_already_a_batch, **options)  # type: ignore[arg-type]
+
+
+def _already_a_batch(batch: Batch) -> Batch:
+    return batch
+
+
+class SameHourBatches(Sampler[list[int]]):
+    """One shuffled pass in which the windows of a batch all start at the same time of day."""
+
+    def __init__(self, windows: Windows, batch_size: int) -> None:
+        hours = torch.from_numpy(windows.record.times[windows.positions[:, 0]] % DAY)
+        self.groups = [(hours == hour).nonzero()[:, 0] for hour in hours.unique()]
+        self.batch_size = batch_size
+
+    def __len__(self) -> int:
+        return sum(len(group.split(self.batch_size)) for group in self.groups)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for group in self.groups:
+            for batch in group[torch.randperm(len(group))].split(self.batch_size):
+                yield batch.tolist()

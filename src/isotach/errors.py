@@ -1,0 +1,37 @@
+"""Failures that the command line reports in one line, with no traceback."""
+
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """A file or a setting cannot be used. The message says why, and what can."""
+
+
+class DivergenceError(RuntimeError):
+    """Training, a forecast or a filter left the range of meaningful numbers."""
+
+
+def listing(items: Iterable[object], most: int = 40) -> str:
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (", …" if len(names) > most else "") or "none"
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in list(choices):
+        raise InputError(f"No {name} {value!r}. Available: {listing(choices)}.")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+
+
+def require_positive(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
+        raise InputError(f"{name} must be a number above 0; got {value!r}.")
+
+
+def require_between(name: str, value: object, low: float, high: float) -> None:
+    if not isinstance(value, Real) or not low <= float(value) <= high:
+        raise InputError(f"{name} must be a number from {low:g} to {high:g}; got {value!r}.")

@@ -1,0 +1,1 @@
+"""Transition models, which step a state forward in time."""

@@ -1,0 +1,1 @@
+"""Grids, distances, area weights, interpolation and coastlines."""

@@ -1,0 +1,44 @@
+"""Progress of long work, on standard error: a bar on a terminal, plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from tqdm.auto import tqdm
+
+Item = TypeVar("Item")
+SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    def __init__(self, description: str, total: int) -> None:
+        self.description, self.total, self.done = description, total, 0
+        self.started = self.last_line = time.monotonic()
+        self.bar = tqdm(desc=description, total=total, disable=None, leave=False, delay=0.5)
+
+    def advance(self, remark: str = "") -> None:
+        self.done += 1
+        self.bar.set_postfix_str(remark, refresh=False)
+        self.bar.update()
+        now = time.monotonic()
+        if self.bar.disable and now - self.last_line > SECONDS_BETWEEN_LINES:
+            self.last_line = now
+            say(f"{self.description}: {self.done}/{self.total} {now - self.started:.0f} s {remark}")
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
+    progress = Progress(description, len(items))
+    try:
+        for item in items:
+            yield item
+            progress.advance()
+    finally:
+        progress.close()
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)

@@ -1,0 +1,113 @@
+"""The reports of a transition model and of one forecast."""
+
+from collections.abc import Collection, Mapping
+
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from torch import Tensor
+
+from isotach.data.datamodule import FieldsDataModule
+from isotach.data.layout import Layout
+from isotach.data.simulated.atmosphere import SIMULATED
+from isotach.data.times import HOUR, date_text, span_text, to_seconds
+from isotach.report.page import Report
+from isotach.report.plots import COLOURS, MOST_CHANNELS, map_rows, panels, plain
+from isotach.report.tables import METRIC_TITLES, pivot, with_units
+
+METRICS = ("rmse", "mae", "acc")
+
+
+def forecast_report(
+    scores: pd.DataFrame,
+    data: FieldsDataModule,
+    example: Mapping[float, tuple[Tensor, Tensor]],
+    losses: pd.DataFrame | None,
+) -> Report:
+    report = Report("Forecast, test period", data.simulated, data.describe())
+    shown = scores[scores.lead_hours.isin(_spread_out(set(scores.lead_hours), (24, 72)))]
+    shown = shown.sort_values(
+        "variable", key=lambda v: v.map(data.layout.labels.index), kind="stable"
+    )
+    shown = shown.assign(
+        variable=list(map(with_units, shown.variable, shown.units)),
+        lead=shown.lead_hours.map("{:g} h".format),
+    )
+    for metric in METRICS:
+        title, rows = (
+            f"Area-weighted {METRIC_TITLES[metric]} by lead",
+            shown[shown.metric == metric],
+        )
+        report.tables.append(
+            pivot(title, rows, ["variable", "model"], "lead", in_terminal=metric == "rmse")
+        )
+    channels = data.layout.channels[:MOST_CHANNELS]
+    report.add_figure("Scores by lead", _scores_by_lead(scores, [c.label for c in channels]))
+    if losses is not None:
+        report.add_figure("Loss in training", _loss_curves(losses))
+    for k, channel in enumerate(channels if example else ()):
+        maps = {}
+        for lead in _spread_out(example, (24,)):
+            truth, forecast = (fields[k].numpy() for fields in example[lead])
+            maps[f"+{lead:g} h"] = {"truth": truth, "forecast": forecast, "error": forecast - truth}
+        report.add_figure(
+            f"{channel.label}: the forecast from {date_text(data.times('test')[0])}",
+            map_rows(data.grid, maps, channel.units),
+        )
+    return report
+
+
+def prediction_report(forecast: xr.Dataset, trained: Layout) -> Report:
+    forecast, layout = trained.align(forecast)
+    times, start = to_seconds(forecast.time.values), int(to_seconds(forecast.reference_time.values))
+    facts = {"Valid": span_text(times), "Grid": str(layout.grid)}
+    report = Report(f"Forecast from {date_text(start)}", SIMULATED in forecast.attrs, facts)
+    leads = ((times - start) / HOUR).tolist()
+    chosen = _spread_out(leads, (24,))
+    values = layout.stack(forecast.isel(time=[leads.index(lead) for lead in chosen]))
+    for k, channel in enumerate(layout.channels[:MOST_CHANNELS]):
+        maps = {f"+{lead:g} h": fields[k] for lead, fields in zip(chosen, values, strict=True)}
+        report.add_figure(channel.label, map_rows(layout.grid, {"": maps}, channel.units))
+    return report
+
+
+def _spread_out(leads: Collection[float], usual: tuple[float, ...]) -> list[float]:
+    return sorted({min(leads), max(leads), *(lead for lead in usual if lead in leads)})
+
+
+def _scores_by_lead(scores: pd.DataFrame, labels: list[str]) -> Figure:
+    figure, axes = panels(len(labels), len(METRICS))
+    for label, row in zip(labels, axes, strict=True):
+        for metric, panel in zip(METRICS, row, strict=True):
+            own = scores[(scores.variable == label) & (scores.metric == metric)]
+            for colour, (name, curve) in zip(
+                COLOURS, own.groupby("model", sort=False), strict=False
+            ):
+                panel.plot(curve.lead_hours, curve.value, ".-", color=colour, label=name)
+                panel.fill_between(
+                    curve.lead_hours, curve.low, curve.high, color=colour, alpha=0.15, lw=0
+                )
+            title = with_units(f"{METRIC_TITLES[metric]} of {label}", own.units.iloc[0])
+            panel.set_title(plain(title), size=10, y=1.0)
+            panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 1.2, 2.4, 3, 6, 10]))
+    for panel in axes[-1]:
+        panel.set_xlabel("lead (h)")
+    axes[0, 0].legend(frameon=False, fontsize=9)
+    return figure
+
+
+def _loss_curves(losses: pd.DataFrame) -> Figure:
+    figure, axes = panels(1, 1, height=3)
+    panel = axes[0, 0]
+    for colour, (name, label) in zip(
+        COLOURS, {"train_loss": "training", "val_loss": "validation"}.items(), strict=False
+    ):
+        if name in losses:
+            curve = losses.dropna(subset=name)
+            panel.plot(curve.epoch + 1, curve[name], ".-", color=colour, label=label)
+    panel.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if panel.lines:
+        panel.legend(frameon=False)
+    return figure

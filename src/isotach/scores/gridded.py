@@ -1,0 +1,35 @@
+"""Area-weighted scores of fields. Each reduces the last two axes, (lat, lon)."""
+
+import torch
+from torch import Tensor
+
+
+def area_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean under weights that average one."""
+    return (values * weights).mean((-2, -1))
+
+
+def anomaly_correlation(forecast: Tensor, truth: Tensor, *, weights: Tensor) -> Tensor:
+    """Σ w f o / √(Σ w f² Σ w o²) of anomalies from climatology (Rasp et al. 2020).
+
+    It is 0 for a forecast with no anomaly.
+    """
+    size = area_mean(forecast.square(), weights).sqrt() * area_mean(truth.square(), weights).sqrt()
+    return torch.where(size > 0, area_mean(forecast * truth, weights) / size, 0)
+
+
+def fair_crps(ensemble: Tensor, truth: Tensor, *, weights: Tensor) -> Tensor:
+    """mean |xᵢ − y| − Σ |xᵢ − xⱼ| / (2 N (N − 1)), with members first (Ferro 2014)."""
+    members = len(ensemble)
+    errors = (ensemble - truth).movedim(0, -1).contiguous().sort().values
+    # In sorted order, the sum over pairs is a weighted sum over members.
+    ranks = torch.arange(1 - members, members, 2).to(errors)
+    pairs = (errors * ranks).sum(-1) / (members * (members - 1))
+    return area_mean(errors.abs().mean(-1) - pairs, weights)
+
+
+def rank_histogram(ensemble: Tensor, truth: Tensor, *, weights: Tensor) -> Tensor:
+    """The share of the area where k members lie below the truth, (..., members + 1)."""
+    ranks = (ensemble < truth).sum(0).flatten(-2)
+    shares = (weights / weights.numel()).flatten().expand_as(ranks)
+    return shares.new_zeros(*ranks.shape[:-1], len(ensemble) + 1).scatter_add_(-1, ranks, shares)

@@ -1,0 +1,33 @@
+"""Confidence intervals for scores of serially correlated cases."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+RESAMPLES = 1000
+FEWEST_CASES = 4
+
+
+def estimate(statistic: Callable[..., np.ndarray], *terms: np.ndarray) -> np.ndarray:
+    """`statistic` of the terms' means over cases, with its 95% interval: (3, ...).
+
+    Terms are (case, ...), in time order. The interval is a circular block bootstrap with blocks
+    of √cases (Politis and Romano 1992); it is NaN where there are too few cases for one.
+    """
+    value = statistic(*(term.mean(0) for term in terms))
+    if len(terms[0]) < FEWEST_CASES:
+        return np.stack([value, value * np.nan, value * np.nan])
+    weights = _resampling_weights(len(terms[0]))
+    resampled = statistic(*(np.tensordot(weights, term, 1) for term in terms))
+    return np.stack([value, *np.quantile(resampled, [0.025, 0.975], axis=0)])
+
+
+@lru_cache(maxsize=1)
+def _resampling_weights(cases: int) -> np.ndarray:
+    """The share of each resample that each case makes up, (resample, case)."""
+    length = round(cases**0.5)
+    starts = np.random.default_rng(0).integers(cases, size=(RESAMPLES, -(-cases // length), 1))
+    drawn = (starts + np.arange(length)).reshape(RESAMPLES, -1)[:, :cases] % cases
+    flat = drawn + cases * np.arange(RESAMPLES)[:, None]
+    return np.bincount(flat.ravel(), minlength=RESAMPLES * cases).reshape(RESAMPLES, cases) / cases

@@ -1,0 +1,39 @@
+"""The scores table that every job ends with."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from isotach.scores.intervals import estimate
+
+KEYS = ["model", "baseline", "variable", "metric", "stage", "lead_hours", "event", "units"]
+COLUMNS = [*KEYS, "value", "low", "high"]
+
+# Each metric: the terms that it needs of every case, and its formula in their means.
+FORMULAS: dict[str, tuple[tuple[str, ...], Any]] = {
+    "rmse": (("squared",), np.sqrt),
+    "mae": (("absolute",), np.positive),
+    "acc": (("acc",), np.positive),
+    "crps": (("crps",), np.positive),
+    "spread_ratio": (("variance", "squared"), lambda v, s: np.sqrt(v / np.maximum(s, 1e-300))),
+}
+DIMENSIONLESS = {"acc", "spread_ratio"}
+
+
+def field_rows(
+    cases: Mapping[str, np.ndarray], labels: Sequence[str], units: Sequence[str], **keys: object
+) -> Iterator[dict[str, object]]:
+    """A row for each variable and each metric that the terms, (case, variable), allow."""
+    for metric, (names, formula) in FORMULAS.items():
+        if cases.keys() >= set(names):
+            estimates = estimate(formula, *(cases[name] for name in names)).T
+            for label, unit, (value, low, high) in zip(labels, units, estimates, strict=True):
+                unit = "1" if metric in DIMENSIONLESS else unit
+                row = {"variable": label, "metric": metric, "units": unit}
+                yield keys | row | {"value": value, "low": low, "high": high}
+
+
+def scores_table(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=COLUMNS)

@@ -1,0 +1,63 @@
+"""A checkpoint holds tensors and plain values only, so that loading one runs nothing."""
+
+import pickle
+from os import PathLike
+from pathlib import Path
+
+import torch
+
+from isotach.data.fields import find_files
+from isotach.data.summary import DataSummary
+from isotach.errors import InputError
+from isotach.files import written_whole
+from isotach.forecast.thesis import ThesisForecaster
+from isotach.forecast.transition import TransitionModel
+from isotach.forecast.unet import UNetForecaster
+
+FORMAT_VERSION = 1
+OWN_MODELS = {"forecast": (UNetForecaster, ThesisForecaster)}
+
+
+def save(model: TransitionModel, path: Path) -> None:
+    own = type(model) in OWN_MODELS["forecast"]
+    content = {
+        "format_version": FORMAT_VERSION,
+        "family": "forecast",
+        "model": model.name if own else f"{type(model).__module__}.{type(model).__qualname__}",
+        "settings": {name: value for name, value in model.hparams.items() if name != "summary"},
+        "summary": model.summary.to_plain(),
+        "state_dict": {name: value.cpu() for name, value in model.state_dict().items()},
+    }
+    with written_whole(path) as scratch:
+        torch.save(content, scratch)
+
+
+def load(
+    path: str | PathLike[str], model_class: type[TransitionModel] | None = None
+) -> TransitionModel:
+    """The trained model, on the CPU and ready to predict. Name the class if it is your own."""
+    file, *others = find_files(path)
+    if others:
+        raise InputError(f"{path} matches {1 + len(others)} files; give one checkpoint.")
+    file = find_files(file / "model.ckpt")[0] if file.is_dir() else file
+    try:
+        content = torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
+        raise InputError(f"{file} is damaged, or is not an Isotach checkpoint.") from error
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise InputError(f"{file} is not an Isotach checkpoint.")
+    if content["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format {content['format_version']}, and this Isotach reads up to "
+            f"{FORMAT_VERSION}. Upgrade Isotach."
+        )
+    own = {model.name: model for model in OWN_MODELS.get(content["family"], ())}
+    model_class = model_class or own.get(content["model"])
+    if model_class is None:
+        raise InputError(
+            f"{file} holds a {content['model']}, which is not one of Isotach's models. "
+            "Name its class with model_class."
+        )
+    model = model_class(DataSummary.from_plain(content["summary"]), **content["settings"])
+    model.load_state_dict(content["state_dict"])
+    return model.eval()

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from samples import TINY_MODEL, run, waves
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "ISOTACH_TEST_DATA" not in os.environ:
+        pytest.skip("ISOTACH_TEST_DATA is not set")
+    return Path(os.environ["ISOTACH_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def waves_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "waves.nc"
+    waves().to_netcdf(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, waves_file):
+    """The run folder of a small model of `waves_file`. Its test period has 20 times."""
+    out = tmp_path_factory.mktemp("runs") / "forecast"
+    split = "data.val_from=2020-01-13", "data.test_from=2020-01-16"
+    run("train", f"data.path={waves_file}", *split, *TINY_MODEL, f"out={out}")
+    return out
