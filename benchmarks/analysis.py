@@ -58,10 +58,17 @@ def dense_taper(ensemble, cutoff):
     return taper
 
 
-def dense_increment(background, perturbed, variances, sites, taper):
-    """The taper is built beforehand and H is an index, both in the dense formula's favour."""
-    b = taper * np.cov(background)
-    bh = b[:, sites]
+def as_written(background, perturbed, variances, sites, taper):
+    """The thesis's formula, matrix by matrix. Building the taper is not timed."""
+    h = np.zeros((len(sites), len(background)))
+    h[np.arange(len(sites)), sites] = 1
+    bh = (taper * np.cov(background)) @ h.T
+    return bh @ np.linalg.solve(h @ bh + np.diag(variances), perturbed - h @ background)
+
+
+def by_index(background, perturbed, variances, sites, taper):
+    """The same, with the products by H replaced by indexing."""
+    bh = (taper * np.cov(background))[:, sites]
     return bh @ np.linalg.solve(bh[sites] + np.diag(variances), perturbed - background[sites])
 
 
@@ -75,13 +82,11 @@ def median_time(repeats, function, *arguments, **options):
 
 
 def main():
-    print(
-        "| grid | members | observed | error/spread | cutoff | Isotach | dense | ratio | difference |"
-    )
-    print("|---" * 9 + "|")
+    header = "grid, members, observed, error/spread, cutoff, Isotach, as written, H by index, error"
+    print("|", header.replace(",", " |"), "|\n" + "|---" * 9 + "|")
     for rows, columns, members, share, error, cutoff in CASES:
         ensemble, table, sites = problem(rows, columns, members, share, error)
-        ours, analysis = median_time(11, isotach.analyse, ensemble, table, "enkf", cutoff, seed=0)
+        ours, analysis = median_time(21, isotach.analyse, ensemble, table, "enkf", cutoff, seed=0)
         line = f"| {rows}×{columns} | {members} | {share:.0%} | {error:g} | {cutoff} km "
         line += f"| {1000 * ours:.0f} ms "
         if rows * columns > LARGEST_DENSE:
@@ -93,10 +98,12 @@ def main():
         perturbed = table.value.to_numpy()[:, None] + 100 * error * noise
         background = ensemble.msl.values.reshape(members, -1).T
         arguments = background, perturbed, table.error**2, sites, dense_taper(ensemble, cutoff)
-        dense, expected = median_time(3, dense_increment, *arguments)
+        for formula in (as_written, by_index):
+            dense, expected = median_time(3, formula, *arguments)
+            line += f"| {1000 * dense:.0f} ms, {dense / ours:.0f}× "
         increment = analysis.msl.values.reshape(members, -1).T - background
         difference = abs(increment - expected).max() / abs(expected).max()
-        print(line + f"| {1000 * dense:.0f} ms | {dense / ours:.0f}× | {difference:.0e} |")
+        print(line + f"| {difference:.0e} |")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from isotach.assimilation.callback import Assimilation, Cycled
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import enkf_update
 from isotach.assimilation.experiment import Experiment
-from isotach.assimilation.inflation import AdaptiveInflation
+from isotach.assimilation.inflation import AdaptiveInflation, inflate
 from isotach.assimilation.localization import Localization
 from isotach.assimilation.model_error import ModelError
 from isotach.assimilation.networks import Network
@@ -112,7 +112,8 @@ def test_adaptive_inflation_finds_the_missing_spread():
     observer = Network().observer(Sphere(GRID), {0: 0.5}, seed=0)
     for _ in range(30):
         ensemble = torch.randn(50, 2, *GRID.shape)
-        inflated = inflation(ensemble, observer(1.5 * torch.randn(2, *GRID.shape)))
+        factor = inflation(ensemble, observer(1.5 * torch.randn(2, *GRID.shape)))
+    inflated = inflate(ensemble, factor)
     assert inflated[:, 0].std() == pytest.approx(1.5, rel=0.07)
     torch.testing.assert_close(inflated[:, 1], ensemble[:, 1])
     torch.testing.assert_close(inflated.mean(0), ensemble.mean(0))

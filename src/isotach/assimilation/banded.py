@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-PANEL = 128  # columns factored at a time
+PANEL = 96  # columns factored at a time
 
 
 def solve_banded(block: Callable[[slice, slice], Tensor], ends: Tensor, right: Tensor) -> Tensor:

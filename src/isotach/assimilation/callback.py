@@ -9,13 +9,15 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from isotach.assimilation.diagnostics import Diagnostics
+from isotach.assimilation.enkf import anomalies
+from isotach.assimilation.inflation import inflate
 from isotach.assimilation.networks import Observer
 from isotach.assimilation.observations import Observations
 from isotach.data.times import date_text
 from isotach.data.windows import Batch
 from isotach.errors import DivergenceError
 
-Update = Callable[[Tensor, Observations, torch.Generator], Tensor]
+Update = Callable[[Tensor, Observations, Tensor, torch.Generator], Tensor]
 
 
 class Cycled(LightningModule):
@@ -42,9 +44,11 @@ class Assimilation(Callback):
             compared with its first layers; any others, such as earlier times, are updated too.
         step: Seconds that the model advances in one call.
         observer: Turns the truth into observations. Without it the ensemble runs free.
-        update: The analysis: a function of the ensemble, the observations and a generator.
+        update: The analysis: a function of the ensemble, the observations, Z and a generator.
         model_error: Applied after each model step.
-        inflation: Applied before each analysis.
+        inflation: A factor on the background's anomalies, or a function that gives one.
+        covariance: Gives Z, with Zᵀ Z the background covariance, from the ensemble before and
+            after model error. By default Z is the background's anomalies.
     """
 
     def __init__(
@@ -56,12 +60,13 @@ class Assimilation(Callback):
         observer: Observer | None = None,
         update: Update | None = None,
         model_error: Callable[[Tensor, torch.Generator], Tensor] | None = None,
-        inflation: Callable[[Tensor, Observations], Tensor] | None = None,
+        inflation: Callable[[Tensor, Observations], Tensor] | float = 1.0,
+        covariance: Callable[[Tensor, Tensor], Tensor] | None = None,
         seed: int = 0,
     ) -> None:
         self.ensemble, self.step, self.diagnostics = ensemble, step, diagnostics
         self.observer, self.update = observer, update
-        self.model_error, self.inflation = model_error, inflation
+        self.model_error, self.inflation, self.covariance = model_error, inflation, covariance
         self.generator = torch.Generator().manual_seed(seed)
         self.time: int | None = None
 
@@ -87,22 +92,31 @@ class Assimilation(Callback):
         module.log_dict(scores, on_step=True, on_epoch=False, batch_size=1)
 
     def cycle(self, model: nn.Module, truth: Tensor, time: int) -> dict[str, Tensor]:
-        self.forecast(model, time)
+        forecast = self.forecast(model, time)
         if self.observer is None or self.update is None:
             return self.diagnostics.add("analysis", self.ensemble, truth, time)
         observations = self.observer(truth)
-        if self.inflation is not None:
-            self.ensemble = self.inflation(self.ensemble, observations)
-        scores = self.diagnostics.add("background", self.ensemble, truth, time)
-        self.ensemble = self.update(self.ensemble, observations, self.generator)
+        inflation = self.inflation
+        factor = inflation(self.ensemble, observations) if callable(inflation) else inflation
+        background = inflate(self.ensemble, factor)
+        scores = self.diagnostics.add("background", background, truth, time)
+        if self.covariance is None:
+            root = anomalies(background)
+        else:
+            root = self.covariance(inflate(forecast, factor), background)
+        self.ensemble = self.update(background, observations, root, self.generator)
         return scores | self.diagnostics.add("analysis", self.ensemble, truth, time)
 
-    def forecast(self, model: nn.Module, until: int) -> None:
-        """Step all members in one batch; across a gap in the record, several times."""
-        start = until - self.step if self.time is None else self.time
-        for time in range(start, until, self.step):
+    def forecast(self, model: nn.Module, until: int) -> Tensor:
+        """Step all members in one batch; across a gap in the record, several times.
+
+        Returns the last step as it was before model error.
+        """
+        forecast = self.ensemble
+        for time in range(until - self.step if self.time is None else self.time, until, self.step):
             times = torch.full((len(self.ensemble),), time, device=self.ensemble.device)
-            self.ensemble = model(self.ensemble, times).to(self.ensemble.dtype).contiguous()
+            self.ensemble = forecast = model(self.ensemble, times).to(forecast.dtype).contiguous()
             if self.model_error is not None:
-                self.ensemble = self.model_error(self.ensemble, self.generator)
+                self.ensemble = self.model_error(forecast, self.generator)
         self.time = until
+        return forecast

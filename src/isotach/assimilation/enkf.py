@@ -7,6 +7,7 @@ Z holds the scaled anomalies, Y the perturbed observations, and L the taper.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from isotach.assimilation.banded import solve_banded
 from isotach.assimilation.localization import Localization
@@ -14,26 +15,26 @@ from isotach.assimilation.observations import Observations
 
 # Of the background variance. Keeps exact observations of one place, such as a pole, solvable.
 SMALLEST_ERROR_VARIANCE = 1e-12
+TOLERANCE = 3e-4  # on a pessimistic estimate of the increment's relative error
 
 
 def anomalies(ensemble: Tensor) -> Tensor:
     """Z, such that Zᵀ Z is the sample covariance; in float64."""
-    ensemble = ensemble.to(torch.float64, copy=True)
-    return ensemble.sub_(ensemble.mean(0)).div_((len(ensemble) - 1) ** 0.5)
+    ensemble = ensemble.double()
+    return (ensemble - ensemble.mean(0)).div_((len(ensemble) - 1) ** 0.5)
 
 
 def enkf_update(
     ensemble: Tensor,
     observations: Observations,
+    root: Tensor,
     generator: torch.Generator,
     localization: Localization,
-    root: Tensor | None = None,
 ) -> Tensor:
-    """The analysis of `ensemble`, (member, layer, lat, lon). `root` replaces its anomalies as Z."""
+    """The analysis of `ensemble`, (member, layer, lat, lon). `root` is Z."""
     perturbed = observations.perturbed(len(ensemble), generator, centred=True)
     innovations = perturbed - observations.observe(ensemble)
-    root = anomalies(ensemble) if root is None else root
-    return ensemble + increments(root, observations, innovations, localization).to(ensemble)
+    return increments(root, observations, innovations, localization).to(ensemble).add_(ensemble)
 
 
 def increments(
@@ -41,25 +42,39 @@ def increments(
 ) -> Tensor:
     """The gain times `innovations`, (member, observation), as (member, layer, lat, lon)."""
     sweep, order = localization.sweep(observations.positions).sort()
+    ends = torch.searchsorted(sweep, sweep + localization.cutoff, right=True)
     observations = observations[order]
-    positions = observations.positions
-    observed = observations.observe(root).T.contiguous()  # H Zᵀ, (observation, sample)
-    floor = SMALLEST_ERROR_VARIANCE * observed.square().sum(1)
-    variances = torch.maximum(observations.errors.square(), floor)
+    observed, positions = observations.observe(root), observations.positions
+    background = observed.square().sum(0)
+    variances = torch.maximum(observations.errors.square(), SMALLEST_ERROR_VARIANCE * background)
+    dtype = _precision(background / variances, ends)
+    # In units of each innovation's spread, so that no choice of units can overflow.
+    scale = (background + variances).clamp(min=1e-300).rsqrt()
+    observed = (observed * scale).to(dtype).T.contiguous()  # H Zᵀ, (observation, sample)
 
     def innovation_covariance(rows: slice, columns: slice) -> Tensor:
         block = observed[rows] @ observed[columns].T
-        block *= localization.between(positions[rows], positions[columns])
-        block.diagonal().add_(variances[columns])
+        block *= localization.between(positions[rows], positions[columns], dtype)
+        block.diagonal().fill_(1)  # H B Hᵀ + R, in these units
         return block
 
-    ends = torch.searchsorted(sweep, sweep + localization.cutoff, right=True)
-    weights = solve_banded(innovation_covariance, ends, innovations.T[order])
+    right = (innovations[:, order] * scale).to(dtype).T.contiguous()
+    weights = solve_banded(innovation_covariance, ends, right)
 
+    root = root.to(dtype)
     result = root.new_zeros(len(innovations), *root.shape[1:])
-    for rows, columns, near, taper in localization.tiles(positions):
-        local = root[..., rows, columns]
-        covariance = observed[near] @ local.flatten(1)  # H B, (near, layer × point)
-        covariance.view(len(near), -1, taper.shape[1]).mul_(taper[:, None])
-        result[..., rows, columns] = (weights[near].T @ covariance).view(-1, *local.shape[1:])
+    for strip in localization.strips(positions, dtype):
+        local = strip.read(root)  # (tile, sample, layer, point)
+        covariance = embedding(strip.near, observed) @ local.flatten(2)  # H B, before the taper
+        covariance.unflatten(2, local.shape[2:]).mul_(strip.taper[:, :, None])
+        increment = embedding(strip.near, weights).mT @ covariance
+        strip.write(result, increment.unflatten(2, local.shape[2:]))
     return result
+
+
+def _precision(variance_ratios: Tensor, ends: Tensor) -> torch.dtype:
+    """float32 where it is safe: rounding grows with B/R, and with the root of the bandwidth."""
+    bandwidths = ends - torch.arange(len(ends), device=ends.device)
+    rounding = torch.finfo(torch.float32).eps * variance_ratios * bandwidths.sqrt()
+    exact_products = torch.get_float32_matmul_precision() == "highest"
+    return torch.float32 if exact_products and (rounding < TOLERANCE).all() else torch.float64

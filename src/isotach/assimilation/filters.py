@@ -5,18 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-import torch
-from torch import Tensor
-
 from isotach.assimilation.callback import Assimilation
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import enkf_update
 from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.hybrid import HybridCovariance
-from isotach.assimilation.inflation import AdaptiveInflation, inflate
-from isotach.assimilation.localization import Localization
+from isotach.assimilation.inflation import AdaptiveInflation
+from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
 from isotach.assimilation.model_error import ModelError
-from isotach.assimilation.observations import Observations
 from isotach.assimilation.thesis import FORMS, thesis_update
 from isotach.errors import (
     InputError,
@@ -29,7 +25,15 @@ from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import CellGrid, Sphere
 
 LARGEST_DENSE_GB = 16
-CUTOFF_IN_CORRELATIONS, CUTOFF_IN_SPACINGS = 3.0, 1.5
+
+
+def default_cutoff_km(correlation_km: float, spacing_km: float) -> float:
+    """Sparser observations leave larger errors, so the cutoff grows with their spacing too.
+
+    The power law is a fit to the best cutoffs on validation data of pressure and of wind.
+    """
+    fitted = 4 * correlation_km ** (1 / 3) * spacing_km ** (2 / 3)
+    return min(fitted, 20 * correlation_km, LONGEST_CUTOFF_KM)
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class EnKF(Filter):
             the model's residuals and the spacing of the observations.
         inflation: A factor on the background anomalies, or "adaptive".
         model_error: A factor on the residuals that are added to the members; 0 adds none.
-        static_share: The share of the covariance that comes from residuals, not members.
+        static_share: The share of the forecasts' covariance that the residuals' replaces.
         residuals: How many residuals are kept.
     """
 
@@ -64,13 +68,14 @@ class EnKF(Filter):
     cutoff_km: float | None = None
     inflation: float | str = "adaptive"
     model_error: float = 1.0
-    static_share: float = 0.75
+    static_share: float = 0.4
     residuals: int = 128
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.cutoff_km is not None:
             require_positive("filter.cutoff_km", self.cutoff_km)
+            require_between("filter.cutoff_km", self.cutoff_km, 0, LONGEST_CUTOFF_KM)
         if self.inflation != "adaptive":
             require_positive("filter.inflation, unless it is 'adaptive',", self.inflation)
         require_between("filter.model_error", self.model_error, 0, 100)
@@ -84,28 +89,18 @@ class EnKF(Filter):
         observer = experiment.network.observer(geometry, experiment.errors(model), experiment.seed)
         error = ModelError.fit(model, data, experiment.period, self.residuals)
         spacing_km = (data.grid.cell_areas.sum() / experiment.site_count()) ** 0.5
-        cutoff_km = self.cutoff_km or (
-            CUTOFF_IN_CORRELATIONS * error.correlation_km(data.grid)
-            + CUTOFF_IN_SPACINGS * spacing_km
-        )
-        localization = Localization(geometry, cutoff_km)
-        hybrid = HybridCovariance(error.residuals, data.grid.area_weights(), self.static_share)
-
-        def update(ensemble: Tensor, observed: Observations, generator: torch.Generator) -> Tensor:
-            return enkf_update(ensemble, observed, generator, localization, hybrid.root(ensemble))
-
-        def fixed_inflation(ensemble: Tensor, _: Observations) -> Tensor:
-            return inflate(ensemble, float(self.inflation))
-
-        adaptive = AdaptiveInflation(data.grid.area_weights(), model.channels)
+        cutoff_km = self.cutoff_km or default_cutoff_km(error.correlation_km(data.grid), spacing_km)
+        weights = data.grid.area_weights()
+        adaptive = AdaptiveInflation(weights, model.channels)
         callback = Assimilation(
             experiment.climatological_ensemble(model, self.members),
             step=data.step,
             diagnostics=diagnostics,
             observer=observer,
-            update=update,
+            update=partial(enkf_update, localization=Localization(geometry, cutoff_km)),
             model_error=ModelError(self.model_error * error.residuals),
-            inflation=adaptive if self.inflation == "adaptive" else fixed_inflation,
+            inflation=adaptive if self.inflation == "adaptive" else float(self.inflation),
+            covariance=HybridCovariance(error.residuals, weights, self.static_share),
             seed=experiment.seed,
         )
         return callback, {"Filter": f"enkf, {self.members} members, cutoff {cutoff_km:.0f} km"}

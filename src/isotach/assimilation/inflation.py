@@ -26,6 +26,7 @@ class AdaptiveInflation:
         self.squared = torch.ones(channels, dtype=torch.float64)
 
     def __call__(self, ensemble: Tensor, observations: Observations) -> Tensor:
+        """The factor for each layer of `ensemble`, (layer, 1, 1)."""
         self.squared = self.squared.to(ensemble.device)
         variance, mean = torch.var_mean(observations.observe(ensemble), 0)
         weights = self.area_weights.to(ensemble.device)[observations.corners[:, 0]]
@@ -37,5 +38,4 @@ class AdaptiveInflation:
         uncertainty = 2 / count * (self.squared + error / spread).square()
         step = DRIFT**2 / (DRIFT**2 + uncertainty) * (estimate - self.squared)
         self.squared = (self.squared + torch.where(spread > 0, step, 0)).clamp(*LIMITS)
-        factors = self.squared.sqrt().repeat(ensemble.shape[1] // len(self.squared))
-        return inflate(ensemble, factors[:, None, None])
+        return self.squared.sqrt().repeat(ensemble.shape[1] // len(self.squared))[:, None, None]

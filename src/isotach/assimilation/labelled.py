@@ -5,10 +5,10 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from isotach.assimilation.enkf import enkf_update
-from isotach.assimilation.localization import Localization
+from isotach.assimilation.enkf import anomalies, enkf_update
+from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
 from isotach.assimilation.observations import Observations
-from isotach.data.coordinates import standardize, take
+from isotach.data.coordinates import eastward_order, take
 from isotach.data.layout import Layout
 from isotach.errors import InputError, listing, require_choice, require_count, require_positive
 from isotach.geo.geometry import Geometry, Sphere
@@ -38,10 +38,8 @@ def analyse(
     require_count("The number of members", ensemble.sizes.get("member", 0), least=2)
     for name in ("lat", "lon"):
         require_choice("dimension of the ensemble", name, ensemble.dims)
-    # Find the standard order on the coordinates alone, so that the result can be put back.
-    places = {f"{axis}_index": (axis, np.arange(ensemble.sizes[axis])) for axis in ("lat", "lon")}
-    order = standardize(xr.Dataset(places, {k: ensemble[k].values for k in ("lat", "lon")}), "")
-    ordered = take(take(ensemble, "lat", order.lat_index.values), "lon", order.lon_index.values)
+    ordered = take(ensemble, "lat", np.argsort(ensemble.lat.values))
+    ordered = take(ordered, "lon", eastward_order(ensemble.lon.values)[0])
     layout = Layout.of(ordered, along="member")
     fields = ordered[layout.variables].transpose("member", ..., "lat", "lon")
     background = layout.stack(fields, np.float64)
@@ -49,12 +47,17 @@ def analyse(
         raise InputError("The ensemble has missing or infinite values.")
     geometry = Sphere(layout.grid)
     observed = _from_table(observations, layout, geometry)
-    analysis = METHODS[method](
-        torch.from_numpy(background).to(device),
-        observed.to(torch.device(device)),
-        torch.Generator().manual_seed(seed),
-        Localization(geometry, cutoff_km),
-    )
+    states = torch.from_numpy(background).to(device)
+    generator, localization = torch.Generator().manual_seed(seed), Localization(geometry, cutoff_km)
+    try:
+        analysis = METHODS[method](
+            states, observed.to(states.device), anomalies(states), generator, localization
+        )
+    except torch.linalg.LinAlgError:
+        raise InputError(
+            "The observations' covariance is singular. Give errors above 0, and a cutoff_km of at "
+            f"most {LONGEST_CUTOFF_KM}, beyond which the taper is not a covariance."
+        ) from None
     rows, columns = layout.grid.locate(
         ensemble.lat.values.astype(float), ensemble.lon.values.astype(float)
     )
@@ -77,9 +80,12 @@ def analyse(
 def _from_table(table: pd.DataFrame, layout: Layout, geometry: Geometry) -> Observations:
     for name in ("lat", "lon", "variable", "value", "error"):
         require_choice("column of observations", name, table.columns)
-    table = table[table["value"].notna()]
+    if table["value"].hasnans:
+        table = table[table["value"].notna()]
     try:
-        numbers = table[["lat", "lon", "value", "error"]].to_numpy(float).T
+        numbers = np.stack(
+            [table[name].to_numpy(float) for name in ("lat", "lon", "value", "error")]
+        )
         levels = table["level"].to_numpy(float) if "level" in table else np.full(len(table), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"An observation is not a number: {error}") from error
@@ -87,10 +93,11 @@ def _from_table(table: pd.DataFrame, layout: Layout, geometry: Geometry) -> Obse
     if not np.isfinite(numbers).all() or (errors < 0).any():
         raise InputError("Each observation needs a finite lat, lon and value, and an error ≥ 0.")
     channels = np.full(len(table), -1)
-    for name in table["variable"].unique():
+    codes, names = pd.factorize(table["variable"], use_na_sentinel=False)
+    for code, name in enumerate(names):
         require_choice("variable", name, layout.variables)
         own = {k: c.level for k, c in enumerate(layout.channels) if c.variable == name}
-        named = (table["variable"] == name).to_numpy()
+        named = codes == code
         for k, level in own.items():
             matches = level is None or np.isclose(levels, level) | np.isnan(levels) & (
                 len(own) == 1

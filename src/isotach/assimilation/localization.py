@@ -3,22 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from isotach.geo.geometry import Geometry
 
-TILE = 12  # grid points along each side
+LONGEST_CUTOFF_KM = 20_000  # up to half a circle, the taper is positive definite (Gneiting 2013)
+TILE_ROWS, TILE_COLUMNS, TILES_AT_ONCE = 8, 8, 24
 
 
 def gaspari_cohn(distance: Tensor, cutoff: float) -> Tensor:
     """Gaspari and Cohn (1999), equation 4.10: 1 at no distance, and 0 from `cutoff` on."""
     z = (distance * (2 / cutoff)).clamp_(max=2)
     near = z.mul(-1 / 4).add_(1 / 2).mul_(z).add_(5 / 8).mul_(z).sub_(5 / 3).mul_(z).mul_(z).add_(1)
-    far = (z - 2).square_().square_().mul_((z + 2).sub_(0.5 / z)).div_(12)
-    return torch.where(z < 1, near, far)
+    far = z.clamp(min=1)
+    far = far.reciprocal().mul_(-1 / 24).add_(far, alpha=1 / 12).add_(1 / 6)
+    far.mul_((z - 2).square_().square_())
+    return near.lerp_(far, z.clamp_(max=1).floor_())  # faster than torch.where
 
 
 def gaussian(distance: Tensor, radius: float) -> Tensor:
@@ -26,11 +31,30 @@ def gaussian(distance: Tensor, radius: float) -> Tensor:
     return distance.square().mul_(-0.5 / radius**2).exp_()
 
 
-class Tile(NamedTuple):
+class Strip(NamedTuple):
+    """Tiles that lie side by side, and the observations that may reach each."""
+
     rows: slice
     columns: slice
-    near: Tensor  # the observations that may reach the tile
-    taper: Tensor  # (near, points of the tile)
+    near: Tensor  # (tile, near)
+    taper: Tensor  # (tile, near, point)
+
+    def read(self, fields: Tensor) -> Tensor:
+        """(sample, layer, lat, lon) → (tile, sample, layer, point)."""
+        return _tiled(fields[..., self.rows, self.columns])
+
+    def write(self, fields: Tensor, tiles: Tensor) -> None:
+        """The inverse of `read`."""
+        target = fields[..., self.rows, self.columns]
+        strip = tiles.unflatten(-1, (-1, TILE_COLUMNS)).movedim(0, -2).flatten(-2)
+        target.copy_(strip[..., : target.shape[-1]])
+
+
+def _tiled(strip: Tensor) -> Tensor:
+    """(a, b, rows, columns) → (tile, a, b, point). A short last tile repeats its edge."""
+    if missing := -strip.shape[-1] % TILE_COLUMNS:
+        strip = functional.pad(strip, (0, missing, 0, 0), mode="replicate")
+    return strip.unflatten(-1, (-1, TILE_COLUMNS)).movedim(-2, 0).flatten(-2)
 
 
 @dataclass(frozen=True)
@@ -40,8 +64,8 @@ class Localization:
     geometry: Geometry
     cutoff: float
 
-    def between(self, first: Tensor, second: Tensor) -> Tensor:
-        return gaspari_cohn(self.geometry.distance(first, second), self.cutoff)
+    def between(self, first: Tensor, second: Tensor, dtype: torch.dtype) -> Tensor:
+        return gaspari_cohn(self.geometry.distance(first, second, dtype), self.cutoff)
 
     @cached_property
     def grid_positions(self) -> Tensor:
@@ -55,20 +79,22 @@ class Localization:
         """
         return self.geometry.distance(positions, self.grid_positions[0, :1].to(positions))[:, 0]
 
-    def tiles(self, positions: Tensor) -> Iterator[Tile]:
-        """The grid in small blocks, with their share of `positions`, which are in sweep order."""
-        sweep, grid = self.sweep(positions), self.grid_positions.to(positions)
-        for row in range(0, grid.shape[0], TILE):
-            rows = slice(row, row + TILE)
-            reached = self.sweep(grid[rows].flatten(0, 1)).aminmax()
+    def strips(self, positions: Tensor, dtype: torch.dtype) -> Iterator[Strip]:
+        """Every part of the grid that `positions`, which are in sweep order, can reach."""
+        sweep, grid = self.sweep(positions).contiguous(), self.grid_positions.to(positions)
+        width = TILE_COLUMNS * TILES_AT_ONCE
+        for row, column in product(range(0, len(grid), TILE_ROWS), range(0, grid.shape[1], width)):
+            rows, columns = slice(row, row + TILE_ROWS), slice(column, column + width)
+            points = _tiled(grid[None, rows, columns].movedim(-1, 1))[:, 0].mT  # (tile, point, dim)
+            reached = self.sweep(points.flatten(0, 1)).aminmax()
             limits = torch.stack([reached.min - self.cutoff, reached.max + self.cutoff])
-            first, last = torch.searchsorted(sweep.contiguous(), limits).tolist()
-            for column in range(0, grid.shape[1], TILE):
-                columns = slice(column, column + TILE)
-                block = grid[rows, columns]
-                points, centre = block.flatten(0, 1), block[len(block) // 2, block.shape[1] // 2]
-                reach = self.cutoff + self.geometry.distance(centre[None], points).max()
-                close = self.geometry.distance(centre[None], positions[first:last])[0] < reach
-                near = first + close.nonzero()[:, 0]
-                if len(near):
-                    yield Tile(rows, columns, near, self.between(positions[near], points))
+            first, last = torch.searchsorted(sweep, limits).tolist()
+            centres = points[
+                :, points.shape[1] // TILE_COLUMNS // 2 * TILE_COLUMNS + TILE_COLUMNS // 2
+            ]
+            radii = self.geometry.distance(centres[:, None], points).amax(2)
+            gaps = self.geometry.distance(centres, positions[first:last]) - radii
+            # Tiles with fewer neighbours are filled up with observations whose taper is zero.
+            if most := int((gaps < self.cutoff).sum(1).max()):
+                near = first + gaps.topk(most, largest=False, sorted=False).indices
+                yield Strip(rows, columns, near, self.between(positions[near], points, dtype))

@@ -16,8 +16,8 @@ class Observations:
     errors: Tensor  # (observation,), standard deviations
     channels: Tensor  # (observation,)
     positions: Tensor  # (observation, dimensions), in the geometry's coordinates
-    corners: Tensor  # (observation, 4), the grid points around each, as flat indices
-    weights: Tensor  # (observation, 4)
+    corners: Tensor  # (observation, corner), the grid points around each, as flat indices
+    weights: Tensor  # (observation, corner)
 
     @classmethod
     def at(
@@ -31,6 +31,8 @@ class Observations:
         errors: np.ndarray,
     ) -> Self:
         corners, weights = geometry.grid.bilinear(lat, lon)
+        if (weights[:, 0] == 1).all():  # on the grid, one corner is enough
+            corners, weights = corners[:, :1], weights[:, :1]
         return cls(
             torch.tensor(values, dtype=torch.float64),
             torch.tensor(errors, dtype=torch.float64),
@@ -52,8 +54,8 @@ class Observations:
     def observe(self, states: Tensor) -> Tensor:
         """The operator H: (member, layer, lat, lon) → (member, observation), in float64."""
         flat = self.channels[:, None] * states.shape[-2:].numel() + self.corners
-        around = states.flatten(1).index_select(1, flat.T.flatten()).unflatten(1, (4, -1))
-        return (around * self.weights.T).sum(1)
+        around = states.flatten(1).gather(1, flat.T.flatten().expand(len(states), -1))
+        return (around.unflatten(1, flat.T.shape) * self.weights.T).sum(1)
 
     def perturbed(self, members: int, generator: torch.Generator, *, centred: bool) -> Tensor:
         """The values plus draws of their error, (member, observation)."""

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.linalg import inv, solve
 
-from isotach.assimilation.enkf import anomalies
 from isotach.assimilation.localization import gaussian
 from isotach.assimilation.observations import Observations
 from isotach.geo.geometry import Geometry
@@ -42,6 +41,7 @@ FORMS = {"observation": observation_form, "increment": increment_form, "state": 
 def thesis_update(
     ensemble: Tensor,
     observations: Observations,
+    root: Tensor,
     generator: torch.Generator,
     geometry: Geometry,
     radius: float,
@@ -52,7 +52,7 @@ def thesis_update(
     for channel in observations.channels.unique().tolist():
         own = observations[observations.channels == channel]
         background = ensemble[:, channel].flatten(1).double()
-        z, h = anomalies(background), _operator(own, len(points))
+        z, h = root[:, channel].flatten(1), _operator(own, len(points))
 
         def covariance(rows: Tensor, z: Tensor = z) -> Tensor:
             result = z[:, rows].T @ z

@@ -57,17 +57,24 @@ def _owns_dimension(fields: xr.Dataset, name: str) -> bool:
 
 
 def _eastward(fields: xr.Dataset) -> xr.Dataset:
-    """Drop a repeated end longitude, and join the halves of a box that straddles the seam."""
-    order = np.argsort(fields.lon.values)
-    lon = fields.lon.values[order]
-    keep = lon < lon[0] + 360 - SAME_DEGREE
-    order, lon = order[keep], lon[keep]
+    order, lon = eastward_order(fields.lon.values)
+    return take(fields, "lon", order).assign_coords(lon=("lon", lon, fields.lon.attrs))
+
+
+def eastward_order(stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Columns from west to east, and their longitudes.
+
+    A repeated end longitude is dropped, and a box that straddles the seam is made whole.
+    """
+    order = np.argsort(stored)
+    order = order[stored[order] < stored.min() + 360 - SAME_DEGREE]
+    lon = stored[order]
     gaps = np.diff(lon, append=lon[0] + 360)
     if gaps.max() > 1.5 * max(gaps[-1], np.median(gaps)):
         west = gaps.argmax() + 1
         order, lon = np.roll(order, -west), np.concatenate([lon[west:], lon[:west] + 360])
         lon = lon - 360 if lon[-1] >= 360 else lon
-    return take(fields, "lon", order).assign_coords(lon=("lon", lon, fields.lon.attrs))
+    return order, lon
 
 
 def take(fields: xr.Dataset, dim: str, order: np.ndarray) -> xr.Dataset:

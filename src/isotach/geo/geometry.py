@@ -20,7 +20,7 @@ class Geometry(ABC):
         """Coordinates of places given in degrees, (places, dimensions)."""
 
     @abstractmethod
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+    def distance(self, first: Tensor, second: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """All distances between (..., a, dimensions) and (..., b, dimensions), as (..., a, b)."""
 
     def grid_positions(self) -> Tensor:
@@ -35,8 +35,10 @@ class Sphere(Geometry):
         vectors = [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
         return torch.from_numpy(np.stack(vectors, -1))
 
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        return (first @ second.mT).clamp_(-1, 1).acos_().mul_(EARTH_RADIUS_KM)
+    def distance(self, first: Tensor, second: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        # Only the subtraction needs float64: it is what tells close places apart.
+        haversine = ((first / -2) @ second.mT).add_(0.5).to(dtype)
+        return haversine.clamp_(0, 1).sqrt_().asin_().mul_(2 * EARTH_RADIUS_KM)
 
 
 class CellGrid(Geometry):
@@ -45,8 +47,8 @@ class CellGrid(Geometry):
     def positions(self, lat: np.ndarray, lon: np.ndarray) -> Tensor:
         return torch.from_numpy(np.stack(self.grid.locate(lat, lon), -1))
 
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+    def distance(self, first: Tensor, second: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         rows, columns = (first[..., :, None, k] - second[..., None, :, k] for k in (0, 1))
         if self.grid.wraps:
             columns = torch.minimum(columns.abs_(), self.grid.shape[1] - columns.abs_())
-        return torch.hypot(rows, columns)
+        return torch.hypot(rows, columns).to(dtype)

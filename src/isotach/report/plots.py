@@ -71,7 +71,7 @@ def _scale(name: str, field: np.ndarray, values: list[np.ndarray]) -> dict[str, 
 def _decorate(panel: Axes, title: str, coasts: np.ndarray) -> None:
     panel.set_title(title, size=10, y=1.0)
     panel.tick_params(labelsize=7)
-    panel.locator_params(nbins=5, steps=[1, 2, 3, 5, 6, 10])
+    panel.locator_params(nbins=6, steps=[1, 1.5, 3, 6, 10])
     panel.xaxis.set_major_formatter(
         FuncFormatter(lambda x, _: _degrees((x + 180) % 360 - 180, "EW"))
     )
