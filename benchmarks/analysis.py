@@ -3,13 +3,12 @@
 python benchmarks/analysis.py
 """
 
-import time
-
 import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
 from scipy.ndimage import gaussian_filter
+from timing import median_time, print_header
 
 import isotach
 
@@ -72,18 +71,9 @@ def by_index(background, perturbed, variances, sites, taper):
     return bh @ np.linalg.solve(bh[sites] + np.diag(variances), perturbed - background[sites])
 
 
-def median_time(repeats, function, *arguments, **options):
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = function(*arguments, **options)
-        seconds.append(time.perf_counter() - start)
-    return np.median(seconds), result
-
-
 def main():
-    header = "grid, members, observed, error/spread, cutoff, Isotach, as written, H by index, error"
-    print("|", header.replace(",", " |"), "|\n" + "|---" * 9 + "|")
+    case = "grid", "members", "observed", "error/spread", "cutoff"
+    print_header(*case, "Isotach", "as written", "H by index", "error")
     for rows, columns, members, share, error, cutoff in CASES:
         ensemble, table, sites = problem(rows, columns, members, share, error)
         ours, analysis = median_time(21, isotach.analyse, ensemble, table, "enkf", cutoff, seed=0)

@@ -4,8 +4,11 @@ defaults:
 
 workflow:
   predict: isotach.workflows.predict.predict
-ckpt: ???
+ckpt: ??? # for warnings, also a glob or a list, with one model for each domain
 input: ???
 model_class: null # the import path of your own model's class
-start: null # by default, the input's last time
-lead_hours: 120
+start: null # a forecast starts from the input's last time, and warnings from its first
+lead_hours: null # 120 for a forecast, and 54 for warnings
+# With station reports, warnings are replayed beside the observed weather.
+observations: null
+utc_offset: null

@@ -7,6 +7,7 @@ import xarray as xr
 from isotach.cli.main import main
 
 TINY_MODEL = ["model.widths=[8,8]", "trainer.max_epochs=2", "data.epoch_batches=30"]
+SHORT_TYPING = ["experiment=maptyping", "trainer.max_epochs=3"]
 
 
 def waves(times=80, lat=None, lon=None, step="6h", seed=0):

@@ -4,7 +4,7 @@ model:
   _partial_: true
   kernel_height: 4
   kernel_width: 4
-  slope: 0.3
+  slope: 0.1
   learning_rate: 2e-4
   patience: 5
 data:

@@ -6,9 +6,11 @@ from typing import Any
 # Imported on first use, so that `isotach --help` does not wait for torch.
 _HOMES = {
     "InputError": "isotach.errors",
+    "SOM": "isotach.maptyping.som",
     "analyse": "isotach.assimilation.labelled",
     "load": "isotach.workflows.checkpoint",
     "open_fields": "isotach.data.fields",
+    "open_observations": "isotach.data.stations.reports",
 }
 __all__ = list(_HOMES)
 

@@ -1,6 +1,8 @@
 """Failures that the command line reports in one line, with no traceback."""
 
-from collections.abc import Collection, Iterable
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -10,6 +12,16 @@ class InputError(ValueError):
 
 class DivergenceError(RuntimeError):
     """Training, a forecast or a filter left the range of meaningful numbers."""
+
+
+@contextmanager
+def exit_with_cause() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, DivergenceError, OSError) as error:
+        sys.exit(f"isotach: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def listing(items: Iterable[object], most: int = 40) -> str:

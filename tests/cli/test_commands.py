@@ -18,7 +18,7 @@ MISTAKES = {
     "trian": "Available: demo, train",
     "train experiment=forcast": "Available: assimilate, forecast",
     "train experiment=assimilate": "isotach evaluate",
-    "train model=big": "Available: thesis, unet",
+    "train model=big": "thesis, unet",
     "train filter=thesis": "takes no filter=",
     "train data.pth=x": "Available: data.path, data.variables",
     "train model=thesis model.widths=[4]": "model.kernel_height",
@@ -64,7 +64,8 @@ def test_each_config_has_the_defaults_of_its_class(file):
     config = OmegaConf.to_container(OmegaConf.load(file))
     for node in (config, *config.values()):
         if isinstance(node, dict) and "_target_" in node:
-            parameters = inspect.signature(get_class(node["_target_"])).parameters
+            classes = get_class(node["_target_"]).__mro__[::-1]  # some pass settings to a parent
+            parameters = {k: v for c in classes for k, v in inspect.signature(c.__init__).parameters.items()}
             for name in (name for name in node if not name.startswith("_")):
                 default = parameters[name].default
                 assert node[name] == (list(default) if isinstance(default, tuple) else default)
@@ -140,7 +141,7 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(tmp_path):
     assert Path(found.strip()).is_relative_to(site)
     printed = python(site / "bin/isotach", "demo", "trainer.max_steps=40", **outside)
     reports = [line.removeprefix("Report: ") for line in printed.splitlines() if "Report: " in line]
-    assert len(reports) == 2 and "no_model" in printed and "(simulated data)" in printed
+    assert len(reports) == 4 and "no_model" in printed and "(simulated data)" in printed
     assert all("simulated data" in Path(report).read_text(encoding="utf-8") for report in reports)
 
 

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from isotach.assimilation.networks import Network
 from isotach.data.datamodule import FieldsDataModule
-from isotach.data.times import DAY
+from isotach.data.times import apart_in_day
 from isotach.forecast.transition import TransitionModel
 from isotach.progress import tracked
+
+WIDEST = 10  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,15 @@ class Experiment:
         ensemble = record.states(order[:1].repeat(members), model.history, step).to(model.device)
         random = np.random.default_rng([self.seed, 1])
         shape, size = (members, *self.data.layout.shape), np.reshape(noise, (-1, 1, 1))
+        # A network trained on a short record can blow up in so long a run. A stable one never
+        # meets these bounds.
+        bounds = model.mean - WIDEST * model.std, model.mean + WIDEST * model.std
         for time in tracked(range(first, self._start, step), "First ensemble"):
             ensemble = model(ensemble, torch.full((members,), time, device=model.device))
             ensemble[:, : model.channels] += torch.tensor(random.normal(0, size, shape)).to(
                 ensemble
             )
+            ensemble = ensemble.clamp(*(bound.repeat(model.history, 1, 1) for bound in bounds))
         return ensemble
 
     @property
@@ -69,4 +75,4 @@ class Experiment:
         return int(self.data.times(self.period)[0]) - self.data.step
 
     def _hours_apart(self, index: np.ndarray, time: int) -> np.ndarray:
-        return abs((self.data.record.times[index] - time + DAY // 2) % DAY - DAY // 2)
+        return apart_in_day(self.data.record.times[index], time)

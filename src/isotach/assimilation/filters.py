@@ -25,6 +25,7 @@ from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import CellGrid, Sphere
 
 LARGEST_DENSE_GB = 16
+MOST_STATIC = 0.95
 
 
 def default_cutoff_km(correlation_km: float, spacing_km: float) -> float:
@@ -60,7 +61,8 @@ class EnKF(Filter):
             the model's residuals and the spacing of the observations.
         inflation: A factor on the background anomalies, or "adaptive".
         model_error: A factor on the residuals that are added to the members; 0 adds none.
-        static_share: The share of the forecasts' covariance that the residuals' replaces.
+        static_share: The share of the forecasts' covariance that the residuals' replaces. By
+            default it is the model's error over that of persistence: a poor model is trusted less.
         residuals: How many residuals are kept.
     """
 
@@ -68,7 +70,7 @@ class EnKF(Filter):
     cutoff_km: float | None = None
     inflation: float | str = "adaptive"
     model_error: float = 1.0
-    static_share: float = 0.4
+    static_share: float | None = None
     residuals: int = 128
 
     def __post_init__(self) -> None:
@@ -79,7 +81,8 @@ class EnKF(Filter):
         if self.inflation != "adaptive":
             require_positive("filter.inflation, unless it is 'adaptive',", self.inflation)
         require_between("filter.model_error", self.model_error, 0, 100)
-        require_between("filter.static_share", self.static_share, 0, 1)
+        if self.static_share is not None:
+            require_between("filter.static_share", self.static_share, 0, 1)
         require_count("filter.residuals", self.residuals, least=2)
 
     def callback(
@@ -91,6 +94,9 @@ class EnKF(Filter):
         spacing_km = (data.grid.cell_areas.sum() / experiment.site_count()) ** 0.5
         cutoff_km = self.cutoff_km or default_cutoff_km(error.correlation_km(data.grid), spacing_km)
         weights = data.grid.area_weights()
+        share = self.static_share
+        if share is None:
+            share = min(float((error.size() / model.change.flatten()).mean()), MOST_STATIC)
         adaptive = AdaptiveInflation(weights, model.channels)
         callback = Assimilation(
             experiment.climatological_ensemble(model, self.members),
@@ -100,10 +106,11 @@ class EnKF(Filter):
             update=partial(enkf_update, localization=Localization(geometry, cutoff_km)),
             model_error=ModelError(self.model_error * error.residuals),
             inflation=adaptive if self.inflation == "adaptive" else float(self.inflation),
-            covariance=HybridCovariance(error.residuals, weights, self.static_share),
+            covariance=HybridCovariance(error.residuals, weights, share),
             seed=experiment.seed,
         )
-        return callback, {"Filter": f"enkf, {self.members} members, cutoff {cutoff_km:.0f} km"}
+        derived = f"cutoff {cutoff_km:.0f} km, static share {share:.2f}"
+        return callback, {"Filter": f"enkf, {self.members} members, {derived}"}
 
 
 @dataclass(frozen=True)

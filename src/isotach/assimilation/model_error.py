@@ -53,6 +53,10 @@ class ModelError:
         ensemble[:, :channels] += noise - noise.mean(0)
         return ensemble
 
+    def size(self) -> Tensor:
+        """The root mean square residual of each channel."""
+        return self.residuals.square().mean((0, 2, 3)).sqrt()
+
     def correlation_km(self, grid: Grid) -> float:
         """The north-south distance at which the residuals' correlation falls to one half."""
         scaled = self.residuals / self.residuals.square().mean(0).sqrt().clamp(min=1e-30)

@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from isotach.assimilation.observations import Observations
 from isotach.data.fields import find_files
 from isotach.data.layout import Layout
+from isotach.data.tables import PLACE_COLUMNS, read_table
 from isotach.errors import (
     InputError,
     listing,
@@ -119,21 +119,18 @@ class Network:
 
 
 def _read_positions(source: object) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(source, str | PathLike):
+        source = np.concatenate([_read_position_table(file) for file in find_files(source)])
     try:
-        if isinstance(source, str | PathLike):
-            source = pd.concat(_read_position_table(file) for file in find_files(source))
         pairs = np.array(source, dtype=float)
-    except (TypeError, ValueError, OSError) as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"observations.positions cannot be read: {error}") from error
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not pairs.size or np.isnan(pairs).any():
         raise InputError("observations.positions needs a latitude and a longitude for each site.")
     return pairs[:, 0], pairs[:, 1]
 
 
-def _read_position_table(file: Path) -> pd.DataFrame:
-    table = pd.read_csv(file, sep=None, engine="python", encoding="utf-8-sig", index_col=False)
-    table = table.dropna(how="all").rename(columns=lambda name: name.strip().lower())
-    table = table.rename(columns={"latitude": "lat", "longitude": "lon"})
-    for name in ("lat", "lon"):
-        require_choice("column", name, table.columns)
-    return table[["lat", "lon"]]
+def _read_position_table(file: Path) -> np.ndarray:
+    table = read_table(file, PLACE_COLUMNS)
+    table.require(*PLACE_COLUMNS)
+    return np.column_stack([table.numbers(axis) for axis in PLACE_COLUMNS])

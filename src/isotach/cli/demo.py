@@ -1,10 +1,14 @@
-"""The main job on simulated data, in about a minute."""
+"""Each job on simulated data, in about two minutes."""
 
 from datetime import datetime
 from pathlib import Path
 
 from isotach.cli.launch import launch
+from isotach.data.simulated.atmosphere import cached_atmosphere
+from isotach.data.stations.datamodule import SIMULATED_DAYS
 from isotach.errors import InputError
+
+WARNINGS_FROM = "2004-12-10"  # in the test period
 
 
 def demo(settings: list[str]) -> None:
@@ -27,3 +31,8 @@ def demo(settings: list[str]) -> None:
         "evaluate",
         ["experiment=assimilate", f"ckpt={trained}", "cycles=32", f"out={cycled}", *shared],
     )
+    typed, warned = out / "maptyping", out / "warnings"
+    launch("train", ["experiment=maptyping", "trainer.max_epochs=5", f"out={typed}", *shared])
+    run = f"input={cached_atmosphere(SIMULATED_DAYS)}", f"start={WARNINGS_FROM}"
+    unseeded = [setting for setting in shared if not setting.startswith("seed=")]
+    launch("predict", [f"ckpt={typed}", *run, f"out={warned}", *unseeded])

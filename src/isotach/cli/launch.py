@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from isotach.cli.settings import CONF, explain, normalized
-from isotach.errors import InputError, listing
+from isotach.errors import InputError, exit_with_cause, listing
 
 
 def launch(command: str, settings: list[str]) -> None:
@@ -24,7 +24,8 @@ def launch(command: str, settings: list[str]) -> None:
         raise InputError(f"{command} takes its model from ckpt=, so it has no model settings.")
 
     def run_command(config: DictConfig) -> None:
-        run_job(command, config)
+        with exit_with_cause():  # before Hydra can print its own account
+            run_job(command, config)
 
     # Hydra reads its arguments from sys.argv, and only re-raises errors if this variable is set.
     with (
@@ -33,10 +34,6 @@ def launch(command: str, settings: list[str]) -> None:
     ):
         try:
             hydra.main(str(CONF), command, version_base="1.3")(run_command)()
-        except InstantiationException as error:
-            if isinstance(error.__cause__, InputError):
-                raise error.__cause__ from None
-            raise InputError(str(error)) from error
         except (HydraException, OmegaConfBaseException) as error:
             raise InputError(explain(error, command, settings)) from error
 
@@ -59,4 +56,9 @@ def run_job(command: str, config: DictConfig) -> None:
     run = RunFolder(Path(str(job.pop("out"))), text, job.pop("overwrite"))
     if job.get("model_class"):
         job["model_class"] = {"_target_": "hydra.utils.get_class", "path": job["model_class"]}
-    hydra.utils.instantiate(job, _partial_=True, _convert_="all")(run=run)
+    try:
+        workflow = hydra.utils.instantiate(job, _partial_=True, _convert_="all")
+    except InstantiationException as error:
+        cause = error.__cause__ if isinstance(error.__cause__, InputError) else error
+        raise InputError(str(cause)) from error
+    workflow(run=run)

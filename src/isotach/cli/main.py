@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from isotach.errors import DivergenceError, InputError, require_choice
+from isotach.errors import exit_with_cause, require_choice
 
 USAGE = """\
 Isotach: data-driven weather research.
@@ -12,6 +12,7 @@ Isotach: data-driven weather research.
   isotach train    experiment=forecast   data.path=F.nc 'data.variables=[msl]' out=DIR
   isotach evaluate experiment=forecast   data.path=F.nc ckpt=DIR/model.ckpt
   isotach evaluate experiment=assimilate data.path=F.nc ckpt=DIR/model.ckpt filter.members=20
+  isotach train    experiment=maptyping  data.path=F.nc data.observations=O.csv
   isotach predict  ckpt=DIR/model.ckpt input=NEW.nc
 
 Without data.path, a job runs on simulated data. Add --help to a command to see its settings,
@@ -25,13 +26,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if command in ("-h", "--help"):
         print(USAGE, end="")
         return
-    try:
+    with exit_with_cause():
         require_choice("command", command, COMMANDS)
-        from isotach.cli.demo import demo
-        from isotach.cli.launch import launch
+        if command == "demo":
+            from isotach.cli.demo import demo
 
-        demo(settings) if command == "demo" else launch(command, settings)
-    except (InputError, DivergenceError, OSError) as error:
-        sys.exit(f"isotach: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+            demo(settings)
+        else:
+            from isotach.cli.launch import launch
+
+            launch(command, settings)

@@ -11,7 +11,15 @@ from isotach.errors import listing
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-PATH_SETTINGS = ("out", "ckpt", "input", "data.path")
+PATH_SETTINGS = (
+    "out",
+    "ckpt",
+    "input",
+    "data.path",
+    "data.observations",
+    "data.stations",
+    "observations",
+)
 
 
 def normalized(setting: str) -> str:

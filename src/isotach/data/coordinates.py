@@ -39,7 +39,9 @@ def standardize(fields: xr.Dataset, origin: str) -> xr.Dataset:
             fields = fields.expand_dims("time")
     if {"lat", "lon"} <= set(fields.dims):
         fields = _eastward(take(fields, "lat", np.argsort(fields.lat.values)))
-    return fields.transpose("time", "member", ..., "level", "lat", "lon", missing_dims="ignore")
+    plane = dict.fromkeys((*fields.lat.dims, *fields.lon.dims))
+    order = dict.fromkeys(("time", "member", ..., "level", *plane))
+    return fields.transpose(*order, missing_dims="ignore")
 
 
 def _find(fields: xr.Dataset, ours: str) -> str | None:

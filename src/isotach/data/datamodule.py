@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from isotach.data.splits import split_times, unbroken_windows
 from isotach.data.statistics import Scaling
 from isotach.data.summary import DataSummary
 from isotach.data.times import DAY, HOUR, date_text, parse_date, span_text, spans_a_year, time_step
-from isotach.data.windows import Batch, SameHourBatches, Windows
+from isotach.data.windows import Batch, Batches, Item, SameHourBatches, Windows
 from isotach.errors import InputError, listing, require_between, require_count
 from isotach.geo.grid import Grid
 
@@ -74,15 +75,21 @@ class FieldsDataModule(LightningDataModule):
         """A copy with a trained model's variables and grid and, by default, its split."""
         other = copy(self)
         other.trained_on = trained_on
-        for cached in ("record", "step", "periods", "summary"):
-            vars(other).pop(cached, None)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(other, name)
         return other
+
+    def default_source(self) -> Path:
+        return cached_atmosphere()
+
+    def open(self) -> xr.Dataset:
+        fields = as_fields(self.default_source() if self.path is None else self.path)
+        return fields if self.box is None else cut_box(fields, self.box)
 
     @cached_property
     def record(self) -> Record:
-        fields = as_fields(self.path)
-        if self.box is not None:
-            fields = cut_box(fields, self.box)
+        fields = self.open()
         if self.trained_on is None:
             layout = Layout.of(fields, self.variables, self.levels)
         else:
@@ -156,6 +163,9 @@ class FieldsDataModule(LightningDataModule):
 
     @cached_property
     def summary(self) -> DataSummary:
+        return self.summarize()
+
+    def summarize(self) -> DataSummary:
         return DataSummary(
             layout=self.layout,
             scaling=Scaling.fit(self.record, self.periods["train"], self.step),
@@ -188,9 +198,12 @@ class FieldsDataModule(LightningDataModule):
         windows = self.windows("train", self.window)
         if self.same_hour_batches:
             return windows.loader(batch_sampler=SameHourBatches(windows, self.batch_size))
+        return self.shuffled(windows)
+
+    def shuffled(self, dataset: Batches[Item]) -> DataLoader[Item]:
         samples = self.epoch_batches and self.epoch_batches * self.batch_size
-        sampler = RandomSampler(windows, num_samples=samples)
-        return windows.loader(batch_size=self.batch_size, sampler=sampler)
+        sampler = RandomSampler(dataset, num_samples=samples)
+        return dataset.loader(batch_size=self.batch_size, sampler=sampler)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         windows = self.windows("val", self.window)
@@ -205,7 +218,7 @@ class FieldsDataModule(LightningDataModule):
         return self.windows("test", self.window).loader(batch_size=self.batch_size)
 
 
-def as_fields(source: Source | xr.Dataset | None) -> xr.Dataset:
+def as_fields(source: Source | xr.Dataset) -> xr.Dataset:
     if isinstance(source, xr.Dataset):
         return in_time_order(standardize(source, "The dataset"))
-    return open_fields(cached_atmosphere() if source is None else source)
+    return open_fields(source)

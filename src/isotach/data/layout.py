@@ -45,6 +45,7 @@ class Layout:
         along: str = "time",
     ) -> Self:
         """The layout of the chosen variables and levels; by default, of all."""
+        _require_regular(fields)
         names = _require_variables(fields, variables, along)
         wanted = None if levels is None else np.atleast_1d(levels).tolist()
         for level in wanted or []:
@@ -81,12 +82,20 @@ class Layout:
 
         The layout that is returned labels longitudes as `fields` does.
         """
+        _require_regular(fields)
+        self.require_channels(fields)
+        theirs = Grid(fields.lat.values, fields.lon.values)
+        rows, columns = _run(self.grid.lat, theirs.lat), _run(self.grid.lon, theirs.lon)
+        if rows is None or columns is None:
+            raise InputError(f"The model's grid ({self.grid}) is not the data's ({theirs}).")
+        grid = Grid(theirs.lat[rows], theirs.lon[columns])
+        return fields.isel(lat=rows, lon=columns), type(self)(self.channels, grid, self.level_attrs)
+
+    def require_channels(self, fields: xr.Dataset) -> None:
         _require_variables(fields, self.variables, "time")
-        if "level" not in fields.dims and "level" in fields.coords and self._has_levels:
-            fields = fields.expand_dims("level")
         for channel in self.channels:
             own = fields[channel.variable]
-            if channel.level not in _levels(own):
+            if channel.level not in [*_levels(own), *_scalar_level(own)]:
                 raise InputError(
                     f"The model needs {channel.variable} at level {channel.level}; "
                     f"the data has: {listing(_levels(own))}."
@@ -96,23 +105,13 @@ class Layout:
                     f"The model needs {channel.variable} in {channel.units or 'no stated units'}; "
                     f"the data has it in {own.attrs.get('units', 'no stated units')}."
                 )
-        theirs = Grid(fields.lat.values, fields.lon.values)
-        rows, columns = _run(self.grid.lat, theirs.lat), _run(self.grid.lon, theirs.lon)
-        if rows is None or columns is None:
-            raise InputError(f"The model's grid ({self.grid}) is not the data's ({theirs}).")
-        grid = Grid(theirs.lat[rows], theirs.lon[columns])
-        return fields.isel(lat=rows, lon=columns), type(self)(self.channels, grid, self.level_attrs)
-
-    @property
-    def _has_levels(self) -> bool:
-        return any(channel.level is not None for channel in self.channels)
 
     def stack(self, fields: xr.Dataset, dtype: type = np.float32) -> np.ndarray:
         """Read `fields` as one array, (leading dimension, channel, lat, lon)."""
         blocks = []
         for name in self.variables:
             levels = [channel.level for channel in self.channels if channel.variable == name]
-            if levels == [None]:
+            if "level" not in fields[name].dims:
                 blocks.append(fields[name].values[:, None])
             else:
                 held = fields.level.values.tolist()
@@ -158,13 +157,16 @@ class Layout:
         return cls(channels, Grid(plain["lat"], plain["lon"]), plain["level_attrs"])
 
 
-def _require_variables(
-    fields: xr.Dataset, variables: Sequence[str] | str | None, along: str
-) -> list[str]:
+def _require_regular(fields: xr.Dataset) -> None:
     if not {"lat", "lon"} <= set(fields.dims):
         raise InputError(
             f"A latitude-longitude grid is needed; the data's dimensions: {listing(fields.dims)}."
         )
+
+
+def _require_variables(
+    fields: xr.Dataset, variables: Sequence[str] | str | None, along: str
+) -> list[str]:
     available = gridded_variables(fields, along)
     names = available if variables is None else np.atleast_1d(np.asarray(variables)).tolist()
     if not names:
@@ -173,7 +175,7 @@ def _require_variables(
         )
     for name in names:
         require_choice("variable", name, available)
-        if extra := set(fields[name].dims) - {along, "level", "lat", "lon"}:
+        if extra := set(fields[name].dims) - {along, "level", *fields.lat.dims, *fields.lon.dims}:
             raise InputError(f"{name} also runs over {listing(extra)}; select one value of that.")
     return list(dict.fromkeys(names))
 
@@ -183,6 +185,10 @@ def _levels(array: xr.DataArray) -> list[float | None]:
         return [None]
     own = array.encoding.get("levels", array.level.values)
     return [level for level in array.level.values.tolist() if level in own]
+
+
+def _scalar_level(array: xr.DataArray) -> list[float]:
+    return [array.level.item()] if "level" in array.coords and not array.level.ndim else []
 
 
 def _kept(array: xr.DataArray) -> dict[str, str]:

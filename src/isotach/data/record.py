@@ -13,15 +13,17 @@ from isotach.progress import say, tracked
 BLOCK_BYTES = 64 * 2**20
 
 
+def record_times(fields: xr.Dataset) -> np.ndarray:
+    if fields.time.dtype.kind != "M":
+        first = fields.time.values[0]
+        raise InputError(f"Times must be dates of the standard calendar; the first is {first!r}.")
+    return to_seconds(fields.time.values)
+
+
 class Record:
     def __init__(self, fields: xr.Dataset, layout: Layout) -> None:
-        if fields.time.dtype.kind != "M":
-            raise InputError(
-                f"Times must be dates of the standard calendar; the first is "
-                f"{fields.time.values[0]!r}."
-            )
         self.fields, self.layout = fields[layout.variables], layout
-        self.times = to_seconds(fields.time.values)
+        self.times = record_times(fields)
         self.bytes_per_time = 4 * int(np.prod(layout.shape))
         self.in_memory: Tensor | None = None
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from isotach.data.record import Record
-from isotach.data.times import DAY, YEAR, spans_a_year
+from isotach.data.times import DAY, YEAR, apart_in_day, spans_a_year
 from isotach.progress import tracked
 
 
@@ -63,7 +63,7 @@ class Climatology(nn.Module):
         return torch.tensordot(predictors, self.coefficients.double(), 1).float()
 
     def _predictors(self, times: Tensor) -> Tensor:
-        apart = ((times[:, None] - self.hours + DAY // 2) % DAY - DAY // 2).abs()
+        apart = apart_in_day(times[:, None], self.hours)
         hour = nn.functional.one_hot(apart.argmin(1), len(self.hours))
         waves = torch.arange(self.harmonics + 1, device=times.device)
         phase = 2 * torch.pi * (times % YEAR).double()[:, None] / YEAR * waves

@@ -1,7 +1,11 @@
 """Inside Isotach a time is whole seconds since 1970, UTC."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from isotach.errors import InputError
 
@@ -53,3 +57,14 @@ def time_step(times: np.ndarray) -> int:
 def spans_a_year(times: np.ndarray) -> bool:
     """Whether every month is present, so that a seasonal cycle can be fitted."""
     return len(np.unique(pd.DatetimeIndex(to_datetimes(times)).month)) == 12
+
+
+def month_of(times: Tensor) -> Tensor:
+    """The calendar month, from 0 for January."""
+    months = to_datetimes(times.cpu().numpy()).astype("datetime64[M]").astype(np.int64) % 12
+    return torch.from_numpy(months).to(times.device)
+
+
+def apart_in_day(first: Any, second: Any) -> Any:
+    """Seconds between two times of day, the short way round; for arrays or tensors."""
+    return abs((first - second + DAY // 2) % DAY - DAY // 2)

@@ -1,7 +1,7 @@
 """Batches of consecutive fields."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -11,13 +11,29 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from isotach.data.record import Record
 from isotach.data.times import DAY
 
+Item = TypeVar("Item")
+
 
 class Batch(NamedTuple):
     fields: Tensor  # (batch, window, channel, lat, lon), in the file's units
     times: Tensor  # (batch, window)
 
 
-class Windows(Dataset[Batch]):
+class Batches(Dataset[Item]):
+    """Its `__getitems__` gathers a whole batch, where `__getitem__` costs a call per sample."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def loader(self, **options: Any) -> DataLoader[Item]:
+        return DataLoader(self, collate_fn=_already_a_batch, **options)
+
+
+def _already_a_batch(batch: Any) -> Any:
+    return batch
+
+
+class Windows(Batches[Batch]):
     def __init__(self, record: Record, positions: np.ndarray) -> None:
         self.record, self.positions = record, positions  # (windows, length)
 
@@ -25,16 +41,8 @@ class Windows(Dataset[Batch]):
         return len(self.positions)
 
     def __getitems__(self, chosen: Sequence[int]) -> Batch:
-        """A whole batch in one gather, where __getitem__ would cost a call per sample."""
         index = self.positions[np.asarray(chosen)]
         return Batch(self.record[index], torch.from_numpy(self.record.times[index]))
-
-    def loader(self, **options: object) -> DataLoader[Batch]:
-        return DataLoader(self, collate_fn=_already_a_batch, **options)  # type: ignore[arg-type]
-
-
-def _already_a_batch(batch: Batch) -> Batch:
-    return batch
 
 
 class SameHourBatches(Sampler[list[int]]):

@@ -25,7 +25,7 @@ class ThesisForecaster(TransitionModel):
         *,
         kernel_height: int = 4,
         kernel_width: int = 4,
-        slope: float = 0.3,
+        slope: float = 0.1,
         learning_rate: float = 2e-4,
         patience: int = 5,
     ) -> None:

@@ -17,6 +17,7 @@ class TransitionModel(LightningModule):
     """
 
     name = "model"  # in the scores table and the checkpoint
+    summary_type = DataSummary
     history = 1  # times in a state
     window = 2  # times in a training sample
 

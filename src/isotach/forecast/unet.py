@@ -1,7 +1,6 @@
 """The default transition model: a U-Net that predicts the change of all variables together."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +11,9 @@ from isotach.errors import InputError, require_between, require_count, require_p
 from isotach.forecast.forcing import Forcing
 from isotach.forecast.transition import TransitionModel
 from isotach.nn.padding import Edges
-from isotach.nn.training import BestWeights, has_fast_bfloat16, share_done
+from isotach.nn.training import BestWeights, has_fast_bfloat16, set_learning_rates, share_done
 from isotach.nn.unet import UNet
 
-WARM_UP, DECAY = 0.03, 0.7  # shares of training over which the learning rate rises and falls
 SHORT_HISTORY_SHARE = 0.05  # samples shown without their past, so that one field can start a run
 PLACE_CHANNELS = 4
 
@@ -110,19 +108,21 @@ class UNetForecaster(TransitionModel):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         decay = self.hparams["weight_decay"]
         return torch.optim.AdamW(
-            self.parameters(), betas=(0.9, 0.98), weight_decay=decay, fused=True
+            self.parameters(),
+            self.hparams["learning_rate"],
+            betas=(0.9, 0.98),
+            weight_decay=decay,
+            fused=True,
         )
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         nn.utils.clip_grad_norm_(self.parameters(), 1.0, foreach=True)
-        done = share_done(self.trainer)
-        rate = self.hparams["learning_rate"] * min(done / WARM_UP + 0.01, 1, (1 - done) / DECAY)
-        optimizer.param_groups[0]["lr"] = rate
+        set_learning_rates(optimizer, self.trainer, decay=0.7)
 
     def on_train_start(self) -> None:
         self.best = BestWeights(self)
 
-    def on_validation_end(self, *_: Any) -> None:
+    def on_validation_end(self) -> None:
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             self.best.check(float(self.trainer.callback_metrics["val_loss"]))
 

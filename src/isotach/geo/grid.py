@@ -33,6 +33,12 @@ class Grid:
         )
 
     @property
+    def area_text(self) -> str:
+        south, north = (degrees_text(lat, "NS") for lat in self.lat[[0, -1]])
+        west, east = (degrees_text(lon, "EW") for lon in self.lon[[0, -1]])
+        return f"{south} to {north}, {west} to {east}"
+
+    @property
     def shape(self) -> tuple[int, int]:
         return len(self.lat), len(self.lon)
 
@@ -73,6 +79,11 @@ class Grid:
         """Cell areas with a mean of one, (lat, lon)."""
         return torch.tensor(self.cell_areas / self.cell_areas.mean(), dtype=torch.float32)
 
+    def widened(self) -> "Grid":
+        """With one more row and column on every side that has room for it."""
+        lat, lon = (np.pad(x, 1, "reflect", reflect_type="odd") for x in (self.lat, self.eastward))
+        return Grid(lat[abs(lat) <= 90], lon if np.ptp(lon) < 360 else self.lon)
+
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """Latitude and longitude of every point, row by row."""
         lat, lon = np.meshgrid(self.lat, self.lon, indexing="ij")
@@ -105,6 +116,11 @@ class Grid:
         corners = [j * columns + i for j in (south, north) for i in (west % columns, east)]
         weights = [a * b for a in (1 - up, up) for b in (1 - right, right)]
         return np.stack(corners, 1), np.stack(weights, 1)
+
+
+def degrees_text(value: float, sides: str) -> str:
+    value = (value + 180) % 360 - 180
+    return f"{abs(value):.4g}°" + ("" if value % 180 == 0 else sides[int(value < 0)])
 
 
 def _cell_edges(centres: np.ndarray) -> np.ndarray:

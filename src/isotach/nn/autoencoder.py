@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,7 +20,10 @@ class Autoencoder(nn.Module):
         padding = ((width - 1) // 2, width // 2, (height - 1) // 2, height // 2)
 
         def convolution(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(nn.ZeroPad2d(padding), nn.Conv2d(inputs, outputs, (height, width)))
+            layer = nn.Conv2d(inputs, outputs, (height, width))
+            nn.init.xavier_uniform_(layer.weight)  # Keras's start
+            nn.init.zeros_(cast(Tensor, layer.bias))
+            return nn.Sequential(nn.ZeroPad2d(padding), layer)
 
         self.encoder = nn.ModuleList(convolution(*pair) for pair in pairwise((1, *WIDTHS)))
         mirrored = (WIDTHS[-1], *reversed(WIDTHS))

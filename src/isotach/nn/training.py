@@ -8,12 +8,22 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import Timer
 from torch import nn
 
+WARM_UP = 0.03  # share of training
+
 
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 runs in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def set_learning_rates(optimizer: torch.optim.Optimizer, trainer: Trainer, decay: float) -> None:
+    """Rise briefly, hold, and fall to zero over the last `decay` share of training."""
+    done = share_done(trainer)
+    for group in optimizer.param_groups:
+        peak = group.setdefault("peak_lr", group["lr"])
+        group["lr"] = peak * min(done / WARM_UP + 0.01, 1, (1 - done) / decay)
 
 
 def share_done(trainer: Trainer) -> float:

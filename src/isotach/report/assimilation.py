@@ -82,6 +82,12 @@ def _cycles(by_cycle: pd.DataFrame, diagnostics: Diagnostics, names: dict[str, s
         row[2].set_title(plain(f"Rank histogram of {label}"), size=10, y=1.0)
         row[2].xaxis.set_major_locator(MaxNLocator(5, integer=True))
         row[2].margins(y=0.3)
-    axes[0, 1].legend(fontsize=7)
+    figure.legend(
+        *axes[0, 0].get_legend_handles_labels(),
+        loc="lower left",
+        ncols=5,
+        frameon=False,
+        fontsize=9,
+    )
     axes[0, 2].legend(fontsize=8, ncols=3, frameon=False, loc="upper center", columnspacing=0.8)
     return figure

@@ -39,6 +39,7 @@ class Report:
     simulated: bool
     facts: dict[str, str]
     notes: list[str] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
     figures: list[tuple[str, str]] = field(default_factory=list)  # caption, PNG in base64
 

@@ -9,11 +9,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from isotach.geo.coastlines import coastlines
-from isotach.geo.grid import Grid
+from isotach.geo.grid import Grid, degrees_text
 
 WIDTH = 11.4  # inches
 MOST_CHANNELS = 6  # figures show this many; tables show all
-COLOURS = ("#0072b2", "#d55e00", "#666666", "#009e73")  # told apart with colour blindness
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#666666",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+)  # told apart with colour blindness
 
 
 def plain(text: str) -> str:
@@ -42,7 +50,7 @@ def map_rows(grid: Grid, rows: Mapping[str, Mapping[str, np.ndarray]], units: st
     shape = float(np.clip(lat_span / (lon_span * shrink), 0.4, 1.1))
     height = 0.85 * WIDTH / columns * shape + 1.05
     figure = Figure((WIDTH, len(rows) * height + 0.2))
-    total, lines = figure.get_figheight(), _coasts_within(grid)
+    total, lines = figure.get_figheight(), coastlines(grid.eastward.mean())
     for j, (row_name, fields) in enumerate(rows.items()):
         values = [field for name, field in fields.items() if not name.endswith(("error", "spread"))]
         for i, (name, field) in enumerate(fields.items()):
@@ -72,20 +80,6 @@ def _decorate(panel: Axes, title: str, coasts: np.ndarray) -> None:
     panel.set_title(title, size=10, y=1.0)
     panel.tick_params(labelsize=7)
     panel.locator_params(nbins=6, steps=[1, 1.5, 3, 6, 10])
-    panel.xaxis.set_major_formatter(
-        FuncFormatter(lambda x, _: _degrees((x + 180) % 360 - 180, "EW"))
-    )
-    panel.yaxis.set_major_formatter(FuncFormatter(lambda y, _: _degrees(y, "NS")))
+    panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: degrees_text(x, "EW")))
+    panel.yaxis.set_major_formatter(FuncFormatter(lambda y, _: degrees_text(y, "NS")))
     panel.plot(*coasts.T, color="black", linewidth=0.4, scalex=False, scaley=False)
-
-
-def _degrees(value: float, sides: str) -> str:
-    return f"{abs(value):g}°" + ("" if value % 180 == 0 else sides[int(value < 0)])
-
-
-def _coasts_within(grid: Grid) -> np.ndarray:
-    lon, lat = coastlines().T
-    west = grid.eastward.mean() - 180
-    lon = west + (lon - west) % 360
-    lon[1:][abs(np.diff(lon)) > 180] = np.nan  # break the lines that cross the map's seam
-    return np.stack([lon, lat], 1)

@@ -12,7 +12,7 @@ METRIC_TITLES = {
     "crps": "CRPS",
     "spread_ratio": "spread/error",
 }
-IDEALS = {"acc": 1.0, "spread_ratio": 1.0}  # 0 for all others
+IDEALS = {"acc": 1.0, "bss": 1.0, "spread_ratio": 1.0}  # 0 for all others
 
 
 def with_units(name: str, units: str) -> str:
@@ -26,10 +26,12 @@ def number(value: float) -> str:
 def pivot(
     title: str, scores: pd.DataFrame, rows: list[str], column: str, *, in_terminal: bool = True
 ) -> Table:
-    """One line for each value of `rows`. Lines that share the first of them are rivals."""
+    """One line for each value of `rows`. Lines that share any variable are rivals."""
     scores = scores.reset_index(drop=True)
     shortfall = (scores.value - scores.metric.map(IDEALS).fillna(0)).abs()
-    best = shortfall == shortfall.groupby([scores[rows[0]], scores[column]]).transform("min")
+    best = shortfall == shortfall.groupby([scores.variable.map(str), scores[column]]).transform(
+        "min"
+    )
     header = list(scores[column].unique())
     lines = []
     for labels, line in scores.assign(best=best).groupby(rows, sort=False):

@@ -45,7 +45,7 @@ def assimilate(
     require_count("spin_up", spin_up, least=0)
     if cycles is not None:
         require_count("cycles", cycles)
-    model = checkpoint.load(ckpt, model_class).to(device_for(trainer))
+    model = checkpoint.load_as(TransitionModel, ckpt, model_class).to(device_for(trainer))
     run.keep(ckpt)
     data = data.conformed_to(model.summary)
     data.require_unseen(period)

@@ -1,28 +1,41 @@
 """A checkpoint holds tensors and plain values only, so that loading one runs nothing."""
 
 import pickle
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import torch
 
 from isotach.data.fields import find_files
-from isotach.data.summary import DataSummary
 from isotach.errors import InputError
 from isotach.files import written_whole
 from isotach.forecast.thesis import ThesisForecaster
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
+from isotach.maptyping.batch_som import BatchSOMTyping
+from isotach.maptyping.model import TypingModel
+from isotach.maptyping.soft_som import SoftSOMTyping
 
 FORMAT_VERSION = 1
-OWN_MODELS = {"forecast": (UNetForecaster, ThesisForecaster)}
+OWN_MODELS: dict[str, tuple[Any, ...]] = {
+    "forecast": (UNetForecaster, ThesisForecaster),
+    "maptyping": (SoftSOMTyping, BatchSOMTyping),
+}
+Model = TransitionModel | TypingModel
+Kind = TypeVar("Kind")
 
 
-def save(model: TransitionModel, path: Path) -> None:
-    own = type(model) in OWN_MODELS["forecast"]
+def family_of(model: Model) -> str:
+    return "forecast" if isinstance(model, TransitionModel) else "maptyping"
+
+
+def save(model: Model, path: Path) -> None:
+    own = type(model) in OWN_MODELS[family_of(model)]
     content = {
         "format_version": FORMAT_VERSION,
-        "family": "forecast",
+        "family": family_of(model),
         "model": model.name if own else f"{type(model).__module__}.{type(model).__qualname__}",
         "settings": {name: value for name, value in model.hparams.items() if name != "summary"},
         "summary": model.summary.to_plain(),
@@ -32,9 +45,7 @@ def save(model: TransitionModel, path: Path) -> None:
         torch.save(content, scratch)
 
 
-def load(
-    path: str | PathLike[str], model_class: type[TransitionModel] | None = None
-) -> TransitionModel:
+def load(path: str | PathLike[str], model_class: Any = None) -> Model:
     """The trained model, on the CPU and ready to predict. Name the class if it is your own."""
     file, *others = find_files(path)
     if others:
@@ -58,6 +69,16 @@ def load(
             f"{file} holds a {content['model']}, which is not one of Isotach's models. "
             "Name its class with model_class."
         )
-    model = model_class(DataSummary.from_plain(content["summary"]), **content["settings"])
+    model = model_class(
+        model_class.summary_type.from_plain(content["summary"]), **content["settings"]
+    )
     model.load_state_dict(content["state_dict"])
     return model.eval()
+
+
+def load_as(kind: Callable[..., Kind], path: str | PathLike[str], model_class: Any = None) -> Kind:
+    model = load(path, model_class)
+    if not isinstance(model, cast(type, kind)):
+        family = family_of(model)
+        raise InputError(f"{path} holds a {family} model; evaluate it with experiment={family}.")
+    return cast(Kind, model)

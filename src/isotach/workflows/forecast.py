@@ -60,7 +60,7 @@ def evaluate_forecast(
     require_positive("max_lead_hours", max_lead_hours)
     device_for(trainer)
     torch.manual_seed(seed)
-    module = checkpoint.load(ckpt, model_class)
+    module = checkpoint.load_as(TransitionModel, ckpt, model_class)
     run.keep(ckpt)
     data = data.conformed_to(module.summary)
     data.require_unseen("test")

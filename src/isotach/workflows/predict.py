@@ -1,22 +1,26 @@
 """Run a trained model on new fields."""
 
-from os import PathLike
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 
 from isotach.data.datamodule import as_fields
-from isotach.data.fields import Source
+from isotach.data.fields import Source, find_files
 from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED
+from isotach.data.stations.reports import open_observations
 from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes
 from isotach.errors import DivergenceError, InputError, require_positive
 from isotach.forecast.transition import TransitionModel
+from isotach.maptyping.model import TypingModel
 from isotach.progress import say, tracked
 from isotach.report.forecast import prediction_report
 from isotach.workflows import checkpoint
 from isotach.workflows.run_folder import RunFolder
+from isotach.workflows.station_warnings import station_outlook, write_warnings
 from isotach.workflows.trainer import TrainerOptions, device_for
 
 
@@ -58,19 +62,36 @@ def forecast(
 
 
 def predict(
-    ckpt: str | PathLike[str],
+    ckpt: Source,
     input: Source | xr.Dataset,
     run: RunFolder,
     *,
-    model_class: type[TransitionModel] | None = None,
+    model_class: type | None = None,
     start: str | None = None,
-    lead_hours: float = 120,
+    lead_hours: float | None = None,
+    observations: Source | None = None,
+    utc_offset: float | None = None,
     trainer: TrainerOptions = None,
-) -> xr.Dataset:
-    """Write a checkpoint's forecast as `forecast.nc`, and return it."""
-    model = checkpoint.load(ckpt, model_class).to(device_for(trainer))
-    run.keep(ckpt)
-    result = forecast(model, input, start=start, lead_hours=lead_hours)
+) -> xr.Dataset | pd.DataFrame:
+    """Write and return a transition model's forecast, or the warnings of map-typing models."""
+    files, fields = find_files(ckpt), as_fields(input)
+    models = [checkpoint.load(file, model_class) for file in files]
+    for file in files:
+        run.keep(file)
+    span: dict[str, Any] = {"start": start} | (
+        {} if lead_hours is None else {"lead_hours": lead_hours}
+    )
+    typing = [model for model in models if isinstance(model, TypingModel)]
+    if len(typing) == len(models):
+        reports = (
+            None if observations is None else open_observations(observations, None, utc_offset)
+        )
+        outlooks = [station_outlook(model, fields, reports=reports, **span) for model in typing]
+        return write_warnings(outlooks, fields, run)
+    model = models[0]
+    if len(models) > 1 or observations is not None or not isinstance(model, TransitionModel):
+        raise InputError("Only map typing takes several checkpoints, or observations.")
+    result = forecast(model.to(device_for(trainer)), fields, **span)
     run.start({})
     run.write_fields("forecast.nc", result, simulated=SIMULATED in result.attrs)
     print(f"Forecast: {run.path.resolve() / 'forecast.nc'}")

@@ -13,7 +13,11 @@ from isotach.progress import say
 from isotach.report.page import Report
 from isotach.report.terminal import print_tables
 
-RESULTS = ("model.ckpt", "scores.csv", "cycles.csv", "analysis.nc", "forecast.nc", "report.html")
+RESULTS = (
+    *("model.ckpt", "report.html", "scores.csv", "analysis.nc", "forecast.nc", "cycles.csv"),
+    *("probabilities.csv", "station_scores.csv", "types.csv", "flags.csv", "atlas.html"),
+    *("warnings.csv", "matches.csv", "site"),
+)
 
 
 class RunFolder:
@@ -54,7 +58,11 @@ class RunFolder:
         """Where to write a result that is ready."""
         if self.stale:
             for file in self.stale:
-                file.unlink(missing_ok=True)
+                if file.is_dir():  # the site; leave anything else that was put there
+                    for page in [*file.glob("index.html"), *file.glob("domain*/*-*.*")]:
+                        page.unlink()
+                else:
+                    file.unlink(missing_ok=True)
             self.stale = []
             self._write_config()
         return self.path / name

@@ -1,0 +1,3 @@
+# @package data
+domain: Mackenzie valley
+box: [59.5, 70, -135, -115]

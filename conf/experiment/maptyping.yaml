@@ -1,0 +1,19 @@
+# @package _global_
+# Map types that turn pressure fields into the probabilities of station weather.
+# France (docs/results.md): Brier skill of at least 0.25, 0.05 and 0.015 for 1, 10 and 20 mm,
+# and 0.02 for 1 and 0.5 mi.
+defaults:
+  - /data: stations
+  - /model: soft_som
+  - /domain: null
+  - _self_
+
+workflow:
+  train: isotach.workflows.maptyping.train_maptyping
+  evaluate: isotach.workflows.maptyping.evaluate_maptyping
+baselines: [gradient_som, euclidean_som, analogues, mlp] # climatology is always there
+data:
+  batch_size: 128
+  epoch_batches: 100
+trainer:
+  max_epochs: 12

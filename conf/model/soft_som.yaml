@@ -1,0 +1,12 @@
+_target_: isotach.maptyping.soft_som.SoftSOMTyping
+_partial_: true
+rows: 8
+columns: 8
+temperature: 0.3
+order: 0.0005
+width: 256
+dimensions: 4
+region_km: 300
+dropout: 0.45
+learning_rate: 3e-3
+weight_decay: 1.0

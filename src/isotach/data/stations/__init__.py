@@ -1,0 +1,1 @@
+"""Station reports: readers, quality control, and their match with fields."""

@@ -1,0 +1,186 @@
+"""Read CSV and Parquet tables as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from isotach.errors import InputError, listing
+
+PLACE_COLUMNS = {"lat": ("latitude",), "lon": ("longitude", "long", "lng")}
+SEPARATORS = ",;\t|"
+MISSING = ("", "mq", "m", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+YES_NO = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+LINES_TO_SEARCH = 50  # for the header, below any title
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns are parsed on request, so that a bad value is named with its column."""
+
+    file: Path
+    columns: pd.DataFrame
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            if name not in self:
+                raise InputError(f"{self.file} has no column {name}, only {listing(self.columns)}.")
+
+    def text(self, name: str) -> pd.Series:
+        return self.columns[name].astype("string").str.strip().replace("", None)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Floats, with NaN for what is missing, or everywhere if there is no such column."""
+        if name not in self:
+            return np.full(len(self.columns), np.nan)
+        if pd.api.types.is_numeric_dtype(self.columns[name]):
+            return self.columns[name].to_numpy(float, na_value=np.nan)
+        codes, words = self._distinct(name)
+        self._refuse_thousands(name, words)
+        plain = words.str.replace(",", ".").str.replace("−", "-")
+        values = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
+        return self._checked(name, words, values, "a number")[codes]
+
+    def flags(self, name: str) -> np.ndarray:
+        """1, 0 or NaN."""
+        if name not in self:
+            return self.numbers(name)
+        codes, words = self._distinct(name)
+        values = words.str.lower().map(YES_NO).to_numpy(float, na_value=np.nan)
+        return self._checked(name, words, values, "1, 0, true or false")[codes]
+
+    def times(self, name: str, utc_offset: float = 0) -> tuple[pd.DatetimeIndex, bool]:
+        """The times in UTC, and whether they are dates alone. A stated zone beats the offset."""
+        codes, words = self._distinct(name)
+        for pattern in (r"\d{14}", r"\d{12}", r"\d{10}", r"\d{8}"):
+            if words.str.fullmatch(pattern).all():
+                times = _parse(words.str.ljust(14, "0"), "%Y%m%d%H%M%S")
+                break
+        else:
+            times = self._spelled_times(name, words)
+        if times.hasnans:
+            self._refuse(name, words[times.isna()].iloc[0], "a date such as 2020-01-31 12:00")
+        zoned = words.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d:?(?:\d\d)?)$").to_numpy(
+            bool
+        )
+        dates_alone = bool((times == times.normalize()).all()) and not zoned.any()
+        times -= pd.to_timedelta(np.where(zoned, 0, utc_offset), unit="h")
+        return times.as_unit("ns")[codes], dates_alone
+
+    def _spelled_times(self, name: str, words: pd.Series) -> pd.DatetimeIndex:
+        parts = words.str.extract(r"^(\d\d?)[/.-](\d\d?)[/.-](\d\d+)\b").dropna().astype(int)
+        if parts.empty:
+            iso = _parse(words.where(words.str.match(r"\d{4}\D\d\d?\D\d")), "ISO8601")
+            if not iso.hasnans:
+                return iso
+            return _parse(
+                words.where(words.str.contains(r"\d{4}.*[:a-zA-Z]|[a-zA-Z].*\d{4}")), "mixed"
+            )
+        day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
+        if day_first == month_first or (parts[2] < 100).any() or len(parts) < len(words):
+            raise InputError(
+                f"{self.file}: the day, month and year of {words[parts.index[0]]!r} in column "
+                f"{name} are ambiguous. Save dates as 2020-01-31."
+            )
+        return _parse(words, "mixed", dayfirst=bool(day_first))
+
+    def _distinct(self, name: str) -> tuple[np.ndarray, pd.Series]:
+        """Long columns repeat a few values, so each is parsed once."""
+        codes, words = pd.factorize(self.columns[name], use_na_sentinel=False)
+        return codes, pd.Series(words).astype("string").fillna("").str.strip()
+
+    def _refuse_thousands(self, name: str, words: pd.Series) -> None:
+        commas = words[words.str.contains(",")]
+        if len(commas) and commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all():
+            self._refuse(name, commas.iloc[0], "clear: its comma may mark decimals or thousands")
+        points = words[words.str.contains(".", regex=False)]
+        if len(commas) and len(points):
+            self._refuse(name, commas.iloc[0], f"written like {points.iloc[0]!r}")
+
+    def _checked(self, name: str, words: pd.Series, values: np.ndarray, kind: str) -> np.ndarray:
+        bad = np.isnan(values) & ~words.str.lower().isin(MISSING).to_numpy()
+        if bad.any():
+            self._refuse(name, words[bad].iloc[0], kind)
+        return values
+
+    def _refuse(self, name: str, word: str, kind: str) -> NoReturn:
+        raise InputError(f"{self.file}: {word!r} in column {name} is not {kind}.")
+
+
+def read_table(file: Path, names: Mapping[str, Collection[str]]) -> Table:
+    """The columns that `names` knows, under its keys; its values are their other spellings."""
+    known = {other: name for name, others in names.items() for other in (name, *others)}
+    try:
+        is_parquet = file.suffix.lower() in (".parquet", ".pq")
+        columns = pd.read_parquet(file) if is_parquet else _read_csv(file, known)
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except (OSError, pa.ArrowException, csv.Error) as error:
+        raise InputError(f"{file} cannot be read: {str(error).splitlines()[0]}") from error
+    if any(name is not None for name in columns.index.names):
+        columns = columns.reset_index()
+    spelled = {_plain(str(column)): column for column in columns}
+    chosen: dict[str, str] = {}
+    for other, name in known.items():
+        if other in spelled:
+            chosen.setdefault(name, spelled[other])
+    columns = pd.DataFrame({name: columns[column] for name, column in chosen.items()})
+    return Table(file, columns.dropna(how="all").reset_index(drop=True))
+
+
+def _read_csv(file: Path, known: Collection[str]) -> pd.DataFrame:
+    with io.TextIOWrapper(pa.input_stream(file), encoding="utf-8-sig") as stream:
+        text = stream.read()
+    lines = list(islice(io.StringIO(text[:100_000]), LINES_TO_SEARCH))
+    candidates = [
+        (sum(_plain(cell) in known for cell in header), -row, separator, header)
+        for row, line in enumerate(lines)
+        for separator in SEPARATORS
+        for header in csv.reader([line], delimiter=separator, skipinitialspace=True)
+    ]
+    matches, row, separator, header = max(candidates, default=(0, 0, "", []))
+    if matches < 2:
+        raise InputError(f"{file} has no header row with such columns as: {listing(known, 14)}.")
+    wanted = {str(k): cell for k, cell in enumerate(header) if _plain(cell) in known}
+    if len({_plain(cell) for cell in wanted.values()}) < len(wanted):
+        raise InputError(f"{file} has two columns of one name: {listing(wanted.values())}.")
+    body = text[sum(map(len, lines[: 1 - row])) :]
+    if not body.strip():
+        raise InputError(f"{file} has a header and no rows.")
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(body.encode()),
+        pyarrow.csv.ReadOptions(column_names=[str(k) for k in range(len(header))]),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values='"' in body,
+            invalid_row_handler=lambda bad: "error" if bad.text.strip(f" {SEPARATORS}") else "skip",
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(wanted, pa.string()),  # ids keep their leading zeros
+            include_columns=list(wanted),
+            null_values=["", " "],
+            strings_can_be_null=True,
+        ),
+    )
+    return table.to_pandas().rename(columns=wanted)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W+", "_", name.lower()).strip("_")
+
+
+def _parse(words: pd.Series, form: str, dayfirst: bool = False) -> pd.DatetimeIndex:
+    times = pd.to_datetime(words, format=form, dayfirst=dayfirst, utc=True, errors="coerce")
+    return pd.DatetimeIndex(times).tz_localize(None)

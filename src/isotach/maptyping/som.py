@@ -1,0 +1,175 @@
+"""The batch self-organizing map of Vesanto et al. (1999).
+
+Each epoch finds every sample's nearest prototype b, then sets
+
+    wⱼ = Σᵢ h(j, bᵢ) xᵢ / Σᵢ h(j, bᵢ),    h(j, k) = exp(−‖rⱼ − rₖ‖² / 2σ²),
+
+where r is a neuron's place on the lattice and σ narrows from epoch to epoch.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from isotach.errors import InputError, require_choice, require_count, require_positive
+from isotach.nn.lattice import Lattice
+
+SCORES_AT_ONCE = 2**22  # samples × neurons
+RANK_PER_NEURON, SPARE_RANK = 1.0, 12  # a map smoothed at σ has about neurons / σ² dimensions
+
+
+class SOM:
+    """
+    Args:
+        topology: "rectangular" or "hexagonal".
+        start: "pca" spreads the map over the two leading components; "random" draws samples.
+        sigma_start: The first neighbourhood width, in neurons. By default, a third of the map.
+        sigma_end: The last.
+        device: Where to train. By default, where the samples are.
+
+    Results are NumPy arrays, or tensors if the samples were.
+    """
+
+    def __init__(
+        self,
+        rows: int,
+        columns: int,
+        *,
+        epochs: int = 20,
+        topology: str = "rectangular",
+        toroidal: bool = False,
+        start: str = "pca",
+        sigma_start: float | None = None,
+        sigma_end: float = 1.0,
+        seed: int = 0,
+        device: torch.device | str | None = None,
+    ) -> None:
+        self.lattice = Lattice(rows, columns, topology, toroidal)
+        require_count("epochs", epochs)
+        require_choice("start", start, ("pca", "random"))
+        require_positive("sigma_end", sigma_end)
+        sigma_start = max(rows / 3, columns / 3, sigma_end) if sigma_start is None else sigma_start
+        require_positive("sigma_start", sigma_start)
+        self.sigmas = np.geomspace(sigma_end, sigma_start, epochs)[::-1].tolist()
+        self.start, self.seed, self.device = start, seed, device
+
+    def fit(self, samples: ArrayLike | Tensor) -> Self:
+        """Train on (sample, feature)."""
+        self._gives_tensors = isinstance(samples, Tensor)
+        x = _as_samples(samples, self.device)
+        # Distances come from products, which lose their digits far from the origin.
+        self._mean = x.mean(0)
+        if not self._mean.isfinite().all():
+            raise InputError("The samples have missing or infinite values.")
+        x = (x - self._mean).float()
+        generator = torch.Generator().manual_seed(self.seed)
+        prototypes = self._first_prototypes(x, generator)
+        distances = self.lattice.squared_distances.to(x)
+        sums, winners, smoothness = torch.zeros_like(prototypes), None, None
+        for sigma in self.sigmas:
+            previous, winners = winners, _winners(x, prototypes, smoothness, generator)
+            if previous is None:
+                sums.index_add_(0, winners, x)
+            else:
+                _move(sums, x, previous, winners)
+            hits = torch.bincount(winners, minlength=len(prototypes))
+            # A softmax is h over its row sum, and cannot underflow far from every hit.
+            shares = (distances / (-2 * sigma**2) + hits.log()).softmax(1)
+            shares = torch.where(shares > 1e-12, shares / hits.clamp(min=1), 0)
+            prototypes, smoothness = shares @ sums, sigma
+        self._prototypes = prototypes
+        return self
+
+    @property
+    def prototypes(self) -> Any:
+        """(neuron, feature), row by row."""
+        return self._result(self._prototypes + self._mean)
+
+    def predict(self, samples: ArrayLike | Tensor) -> Any:
+        """The number of each sample's nearest neuron."""
+        return self._result(_nearest(self._centred(samples), self._prototypes)[:, 0])
+
+    def quantization_error(self, samples: ArrayLike | Tensor) -> float:
+        """The mean distance from a sample to its nearest prototype."""
+        x = self._centred(samples)
+        return float((x - self._prototypes[_nearest(x, self._prototypes)[:, 0]]).norm(dim=1).mean())
+
+    def topographic_error(self, samples: ArrayLike | Tensor) -> float:
+        """The share of samples whose two nearest neurons do not touch."""
+        first, second = _nearest(self._centred(samples), self._prototypes, count=2).cpu().T
+        return 1 - float(self.lattice.adjacent[first, second].float().mean())
+
+    def _first_prototypes(self, x: Tensor, generator: torch.Generator) -> Tensor:
+        neurons = len(self.lattice)
+        drawn = torch.randperm(max(len(x), neurons), generator=generator) % len(x)
+        if self.start == "random":
+            return x[drawn[:neurons]]
+        subset = x[drawn[: max(1024, neurons)]]
+        basis = _leading_columns(subset.T, 8, generator, refinements=2)
+        _, sizes, axes = torch.linalg.svd(subset @ basis, full_matrices=False)
+        components = (sizes[:2, None] * axes[:2]) @ basis.T / len(subset) ** 0.5
+        places = (self.lattice.positions - self.lattice.positions.mean(0)).to(x)
+        places = places[:, places.amax(0).argsort(descending=True)]  # the long side leads
+        return (places / places.amax(0).clamp(min=1e-6))[:, : len(components)] @ components
+
+    def _centred(self, samples: ArrayLike | Tensor) -> Tensor:
+        x = _as_samples(samples, self._mean.device)
+        if x.shape[1] != len(self._mean) or not x.sum().isfinite():
+            raise InputError(f"Each sample needs {len(self._mean)} finite features.")
+        return (x - self._mean).float()
+
+    def _result(self, values: Tensor) -> Any:
+        return values if self._gives_tensors else values.cpu().numpy()
+
+
+def _as_samples(samples: ArrayLike | Tensor, device: torch.device | str | None) -> Tensor:
+    if not isinstance(samples, Tensor):
+        samples = torch.from_numpy(np.require(samples, requirements=["C", "W"]))
+    if samples.ndim != 2 or not samples.numel():
+        raise InputError(f"Samples must be (sample, feature), not {tuple(samples.shape)}.")
+    return samples.detach().to(device, torch.promote_types(samples.dtype, torch.float32))
+
+
+def _winners(
+    x: Tensor, prototypes: Tensor, sigma: float | None, generator: torch.Generator
+) -> Tensor:
+    """While the map is smooth, search in the few dimensions that its prototypes span."""
+    rank = len(prototypes) if sigma is None else RANK_PER_NEURON * len(prototypes) / sigma**2
+    rank = int(rank) + SPARE_RANK
+    if rank > 0.7 * min(prototypes.shape) or len(x) < 4 * len(prototypes):
+        return _nearest(x, prototypes)[:, 0]
+    basis = _leading_columns(prototypes, rank, generator)  # (neuron, rank)
+    directions = basis.T @ prototypes
+    half_norms = (basis @ (directions @ directions.T) * basis).sum(1) / 2
+    chunks = x.split(max(1, SCORES_AT_ONCE // len(prototypes)))
+    scores = (torch.addmm(half_norms, chunk @ directions.T, basis.T, alpha=-1) for chunk in chunks)
+    return torch.cat([score.min(1).indices for score in scores])
+
+
+def _nearest(x: Tensor, prototypes: Tensor, count: int = 1) -> Tensor:
+    """(sample, count). The nearest w has the least ‖w‖² / 2 − x · w."""
+    half_norms = prototypes.square().sum(1) / 2
+    chunks = x.split(max(1, SCORES_AT_ONCE // len(prototypes)))
+    scores = (torch.addmm(half_norms, chunk, prototypes.T, alpha=-1) for chunk in chunks)
+    return torch.cat([score.topk(count, largest=False).indices for score in scores])
+
+
+def _leading_columns(
+    matrix: Tensor, rank: int, generator: torch.Generator, refinements: int = 0
+) -> Tensor:
+    """An orthonormal basis for most of the column space (Halko, Martinsson and Tropp 2011)."""
+    basis = torch.randn(len(matrix), rank, generator=generator).to(matrix)
+    for _ in range(1 + refinements):
+        basis = torch.linalg.qr(matrix @ (matrix.T @ basis)).Q
+    return basis
+
+
+def _move(sums: Tensor, x: Tensor, previous: Tensor, winners: Tensor) -> None:
+    """Update each neuron's sum of samples by those that changed neuron."""
+    moved = (previous != winners).nonzero()[:, 0]
+    for part in moved.split(max(1, SCORES_AT_ONCE // x.shape[1])):
+        samples = x[part]
+        sums.index_add_(0, winners[part], samples).index_add_(0, previous[part], samples, alpha=-1)

@@ -1,0 +1,1 @@
+"""The forecasters' site and the atlas of map types: static pages that work offline."""

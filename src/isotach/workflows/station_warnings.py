@@ -1,0 +1,106 @@
+"""From a model run to station statistics, flags and the forecasters' site."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from torch import Tensor
+
+from isotach.data.layout import Layout
+from isotach.data.record import record_times
+from isotach.data.simulated.atmosphere import SIMULATED
+from isotach.data.stations.weather import weather_at
+from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes, to_seconds
+from isotach.errors import InputError, require_positive
+from isotach.files import write_text
+from isotach.geo.regrid import interpolation
+from isotach.maptyping.model import TypingModel
+from isotach.maptyping.outlook import Outlook, outlook, probability_table
+from isotach.report.page import Report
+from isotach.report.site.pages import site_files
+from isotach.workflows.run_folder import RunFolder
+
+LEAD_HOURS = 54
+
+
+def station_outlook(
+    model: TypingModel,
+    fields: xr.Dataset,
+    *,
+    start: str | None = None,
+    lead_hours: float = LEAD_HOURS,
+    reports: pd.DataFrame | None = None,
+) -> Outlook:
+    """The outlook from `start`; by default the run's reference time, or else its first time."""
+    require_positive("lead_hours", lead_hours)
+    model.summary.layout.require_channels(fields)
+    times = record_times(fields)
+    if start is not None:
+        first = parse_date("start", start)
+    elif "reference_time" in fields.coords:
+        first = int(to_seconds(fields.reference_time.values).min())
+    else:
+        first = int(times[0])
+    chosen = np.flatnonzero((times >= first) & (times <= first + lead_hours * HOUR))
+    if not chosen.size:
+        raise InputError(
+            f"The input has no field in the {lead_hours:g} h from {date_text(first)}; "
+            f"it runs from {span_text(times)}."
+        )
+    times, observed = times[chosen], None
+    if reports is not None:
+        observed = weather_at(
+            reports, model.summary.stations["station"], times, model.summary.precip_hours
+        )
+        if observed.isnan().all():
+            raise InputError(f"No station of {model.summary.domain} reports in {span_text(times)}.")
+    values = _on_grid(model.summary.layout, fields.isel(time=chosen))
+    return outlook(model, values, torch.from_numpy(times), first, observed)
+
+
+def write_warnings(outlooks: Sequence[Outlook], fields: xr.Dataset, run: RunFolder) -> pd.DataFrame:
+    simulated = SIMULATED in fields.attrs or any(one.model.summary.simulated for one in outlooks)
+    warnings = pd.concat([one.warnings for one in outlooks], ignore_index=True)
+    facts = {"Valid": span_text(outlooks[0].times.numpy())}
+    for one in outlooks:
+        flagged = (
+            one.warnings.station[one.warnings.flag == k].nunique() for k in ("red", "yellow")
+        )
+        facts[one.model.summary.domain] = "{} stations with red flags, {} with yellow".format(
+            *flagged
+        )
+    run.start(facts)
+    run.write_table("warnings.csv", warnings)
+    tables = (
+        probability_table(one.model, one.times, one.probabilities.numpy()) for one in outlooks
+    )
+    run.write_table("probabilities.csv", pd.concat(tables))
+    run.write_table("matches.csv", pd.concat(map(_matches, outlooks)))
+    for name, text in site_files(outlooks, simulated):
+        write_text(run.result("site") / name, text)
+    print(f"Site: {run.path.resolve() / 'site/index.html'}")
+    run.finish(Report("Station warnings", simulated, facts, links={"The site": "site/index.html"}))
+    return warnings
+
+
+def _matches(one: Outlook) -> pd.DataFrame:
+    model, times, rows = one.model, to_datetimes(one.times.numpy()), []
+    for (lead, slot, rank), number in np.ndenumerate(one.types.numpy()):
+        if number >= 0:
+            match = model.slot_title(slot), rank + 1, model.type_name(slot, int(number))
+            rows.append((model.summary.domain, times[lead], *match))
+    return pd.DataFrame(rows, columns=["domain", "time", "map", "rank", "type"])
+
+
+def _on_grid(layout: Layout, fields: xr.Dataset) -> Tensor:
+    corners, weights = interpolation(fields.lat.values, fields.lon.values, layout.grid)
+    values = []
+    for k in range(fields.sizes["time"]):  # one time of a fine global grid is large enough
+        stacked = layout.stack(fields.isel(time=[k]))[0].reshape(len(layout.channels), -1)
+        values.append(np.where(weights != 0, stacked[:, corners] * weights, 0).sum(-1))
+        if not np.isfinite(values[-1]).all():
+            when = date_text(record_times(fields)[k])
+            raise InputError(f"The input has missing values in the domain at {when}.")
+    return torch.tensor(np.stack(values), dtype=torch.float32).unflatten(-1, layout.grid.shape)
