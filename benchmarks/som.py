@@ -23,8 +23,10 @@ def ours(x, side):
 
 
 def xpysom(x, side):
-    # Its Gaussian has half the width that it is given.
-    som = XPySom(side, side, x.shape[1], sigma=2 * side / 3, sigmaN=2, random_seed=0)
+    # Its Gaussian has half the width that it is given, and it stops one epoch short of sigmaN.
+    first = 2 * side / 3
+    last = first * (2 / first) ** (EPOCHS / (EPOCHS - 1))
+    som = XPySom(side, side, x.shape[1], sigma=first, sigmaN=last, random_seed=0)
     som.train(x, EPOCHS)
     return som.get_weights()
 

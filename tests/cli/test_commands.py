@@ -65,7 +65,9 @@ def test_each_config_has_the_defaults_of_its_class(file):
     for node in (config, *config.values()):
         if isinstance(node, dict) and "_target_" in node:
             classes = get_class(node["_target_"]).__mro__[::-1]  # some pass settings to a parent
-            parameters = {k: v for c in classes for k, v in inspect.signature(c.__init__).parameters.items()}
+            parameters = {
+                k: v for c in classes for k, v in inspect.signature(c.__init__).parameters.items()
+            }
             for name in (name for name in node if not name.startswith("_")):
                 default = parameters[name].default
                 assert node[name] == (list(default) if isinstance(default, tuple) else default)

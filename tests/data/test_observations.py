@@ -40,10 +40,14 @@ def test_a_plain_table(tmp_path):
 
 SAVED_AS = {
     "continental": lambda t: t.replace(",", ";").replace(".", ","),
-    "title, mark and empty rows": lambda t: "\ufeffMy reports\r\n\r\n" + t.replace("\n", "\r\n,,,,,,,\r\n"),
+    "title, mark and empty rows": lambda t: (
+        "\ufeffMy reports\r\n\r\n" + t.replace("\n", "\r\n,,,,,,,\r\n")
+    ),
     "capitals and tabs": lambda t: t.upper().replace(",", "\t"),
     "spaces": lambda t: t.replace(",", ", "),
-    "day first": lambda t: t.replace("2020-01-13", "13/01/2020").replace("2020-01-02", "02/01/2020"),
+    "day first": lambda t: t.replace("2020-01-13", "13/01/2020").replace(
+        "2020-01-02", "02/01/2020"
+    ),
     "month first": lambda t: t.replace("2020-01-13", "1/13/2020").replace("2020-01-02", "1/2/2020"),
     "a zone": lambda t: t.replace("15:00", "16:00+01:00"),
     "date and time apart": lambda t: t.replace("time", "date,time").replace(" ", ","),
@@ -59,12 +63,17 @@ def test_a_spreadsheets_forms_read_as_the_clean_one(tmp_path, form):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("2020-01-13", "03/01/2020").replace("2020-01-02", "02/01/2020"), "ambiguous"),
+        (
+            CLEAN.replace("2020-01-13", "03/01/2020").replace("2020-01-02", "02/01/2020"),
+            "ambiguous",
+        ),
         (CLEAN.replace("12000", '"12,000"'), "thousands"),
         (CLEAN.replace("800", "fog"), "'fog' in column visibility_m"),
         (CLEAN.replace("1.5,3", "1.5,"), "needs precip_hours"),
         (CLEAN.replace("15:00", "12:00"), "two values"),
         (CLEAN.replace("time", "when"), "no column time"),
+        (SAVED_AS["continental"](CLEAN).replace("12000", "12.000"), "decimal commas"),
+        (CLEAN.replace("visibility_m", "msl_pa"), "Check the units"),
         ("", "no header"),
     ],
 )
@@ -77,10 +86,14 @@ def test_synop(tmp_path):
     (tmp_path / "s.csv").write_text("id,name,lat,lon\n7005,Abbeville,50.1,1.8\n")
     reports = opened(tmp_path, SYNOP, stations=tmp_path / "s.csv")
     np.testing.assert_array_equal(reports.precip_mm, [9, 0, np.nan])
-    assert reports.freezing_drizzle.tolist() == reports.precipitating.tolist() == [pd.NA, True, False]
+    assert (
+        reports.freezing_drizzle.tolist() == reports.precipitating.tolist() == [pd.NA, True, False]
+    )
     assert reports.attrs == {"set_aside": {"precip_mm": 1}, "names": {"07005": "Abbeville"}}
     assert (reports.lat == 50.1).all()
-    weather = weather_at(reports, ["07005"], seconds("2020-01-01T09", "2020-01-01T12", "2020-01-01T15"), 6)
+    weather = weather_at(
+        reports, ["07005"], seconds("2020-01-01T09", "2020-01-01T12", "2020-01-01T15"), 6
+    )
     nan = np.nan
     expected = [[9, nan, nan, nan], [nan, 700, nan, 1], [nan, 5000, 5000, 0]]
     np.testing.assert_array_equal(weather[:, 0], expected)
@@ -99,13 +112,21 @@ def test_centred_totals_match_a_rolling_sum(tmp_path, period):
 
 
 def test_a_daily_total_belongs_to_the_fields_of_its_day(tmp_path):
-    reports = opened(tmp_path, "id,date,precip_mm\nA,2020-01-01,1\nA,2020-01-02,2\nA,2020-01-04,4\n")
-    times = seconds("2020-01-01T00", "2020-01-01T18", "2020-01-02T00", "2020-01-03T00", "2020-01-03T18")
-    np.testing.assert_array_equal(weather_at(reports, ["A"], times, 24)[:, 0, 0], [1, 1, 2, np.nan, np.nan])
+    reports = opened(
+        tmp_path, "id,date,precip_mm\nA,2020-01-01,1\nA,2020-01-02,2\nA,2020-01-04,4\n"
+    )
+    times = seconds(
+        "2020-01-01T00", "2020-01-01T18", "2020-01-02T00", "2020-01-03T00", "2020-01-03T18"
+    )
+    np.testing.assert_array_equal(
+        weather_at(reports, ["A"], times, 24)[:, 0, 0], [1, 1, 2, np.nan, np.nan]
+    )
 
 
 def test_the_known_counts_of_france(real_data):
-    reports = isotach.open_observations(real_data / "france/synop.csv.gz", real_data / "france/stations.csv")
+    reports = isotach.open_observations(
+        real_data / "france/synop.csv.gz", real_data / "france/stations.csv"
+    )
     times = to_seconds(isotach.open_fields(real_data / "france/fields.nc").time.values)
     totals = outcomes(weather_at(reports, list(reports.station.unique()), times, 6)).nansum((0, 1))
     counts = dict(zip((event.name for event in EVENTS), totals.tolist(), strict=True))

@@ -26,7 +26,9 @@ def test_a_projected_grid_is_interpolated_across_the_date_line():
     np.testing.assert_allclose(found, smooth(*DOMAIN.points()), atol=1e-4)
 
 
-@pytest.mark.parametrize("source", [polar_stereographic(0.25), (np.arange(50, 80), np.arange(175, 220))])
+@pytest.mark.parametrize(
+    "source", [polar_stereographic(0.25), (np.arange(50, 80), np.arange(175, 220))]
+)
 def test_a_grid_that_misses_part_of_the_domain_is_refused(source):
     with pytest.raises(InputError, match="does not cover"):
         interpolation(*source, DOMAIN)

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 from samples import SHORT_TYPING, run
 
+from isotach.data.coordinates import cut_box
 from isotach.data.simulated.atmosphere import simulate_atmosphere
 from isotach.data.simulated.stations import BOX, simulate_reports
-from isotach.data.coordinates import cut_box
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +33,12 @@ def station_data(station_files):
 @pytest.fixture(scope="session", params=["soft_som", "batch_som"])
 def typed(request, tmp_path_factory, station_data):
     out = tmp_path_factory.mktemp("runs") / request.param
-    settings = f"model={request.param}", "model.rows=5", "model.columns=5", "baselines=[analogues,mlp]"
+    settings = (
+        f"model={request.param}",
+        "model.rows=5",
+        "model.columns=5",
+        "baselines=[analogues,mlp]",
+    )
     run("train", *SHORT_TYPING, *station_data, *settings, f"out={out}")
     return out
 

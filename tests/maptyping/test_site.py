@@ -49,7 +49,9 @@ def test_a_forecaster_goes_from_a_flag_to_its_types(browser, predicted, typed, w
 
 
 def test_two_domains_share_a_site_with_no_broken_link(typed, station_files, tmp_path):
-    run("predict", f"ckpt=['{typed}','{typed}']", f"input={station_files}/run.nc", f"out={tmp_path}")
+    run(
+        "predict", f"ckpt=['{typed}','{typed}']", f"input={station_files}/run.nc", f"out={tmp_path}"
+    )
     pages = list((tmp_path / "site").rglob("*.html"))
     assert len(pages) == 1 + 2 * 19 * 4
     for page in pages:

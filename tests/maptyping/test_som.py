@@ -18,9 +18,11 @@ def textbook(samples, prototypes, lattice, sigmas):
 @pytest.mark.parametrize("topology", ["rectangular", "hexagonal"])
 @pytest.mark.parametrize("toroidal", [False, True])
 def test_training_matches_the_textbook_in_chunks(topology, toroidal, device, monkeypatch):
-    monkeypatch.setattr("isotach.maptyping.som.SCORES_AT_ONCE", 500)
+    monkeypatch.setattr("isotach.maptyping.search.SCORES_AT_ONCE", 500)
     samples = 1e5 + np.random.default_rng(0).normal(size=(120, 5))  # as large as pressures
-    som = isotach.SOM(4, 5, epochs=6, topology=topology, toroidal=toroidal, start="random", device=device)
+    som = isotach.SOM(
+        4, 5, epochs=6, topology=topology, toroidal=toroidal, start="random", device=device
+    )
     first = samples[torch.randperm(120, generator=torch.Generator().manual_seed(0))[:20]]
     expected = textbook(samples, first, som.lattice, som.sigmas)
     np.testing.assert_allclose(som.fit(samples).prototypes - 1e5, expected - 1e5, atol=1e-4)
@@ -35,9 +37,9 @@ def test_training_matches_the_textbook_in_chunks(topology, toroidal, device, mon
 @pytest.mark.parametrize("decay", [0, 1])
 def test_the_fast_search_gives_as_good_a_map(decay, monkeypatch):
     samples = np.random.default_rng(0).normal(size=(1500, 150)) / np.arange(1, 151) ** decay
-    fast = isotach.SOM(14, 14).fit(samples)
-    monkeypatch.setattr("isotach.maptyping.som.SPARE_RANK", 10**6)
     exact = isotach.SOM(14, 14).fit(samples)
+    monkeypatch.setattr("isotach.maptyping.search.SMALLEST_ROUGH_SEARCH", 0)
+    fast = isotach.SOM(14, 14).fit(samples)
     assert not np.array_equal(fast.prototypes, exact.prototypes)
     assert fast.quantization_error(samples) < 1.005 * exact.quantization_error(samples)
     assert fast.topographic_error(samples) < exact.topographic_error(samples) + 0.03
@@ -53,7 +55,9 @@ def test_a_map_of_a_rectangle_is_ordered_row_by_row():
 def test_fewer_samples_than_neurons(shape):
     samples = torch.randn(shape)
     prototypes = isotach.SOM(30, 2, sigma_end=0.1).fit(samples).prototypes
-    assert prototypes.shape == (60, shape[1]) and prototypes.abs().max() <= samples.abs().max() + 1e-5
+    assert (
+        prototypes.shape == (60, shape[1]) and prototypes.abs().max() <= samples.abs().max() + 1e-5
+    )
 
 
 @pytest.mark.parametrize(("topology", "neighbours"), [("rectangular", 8), ("hexagonal", 6)])
@@ -67,7 +71,9 @@ def test_the_layer_passes_gradcheck(maps):
     layer = SOMLayer(Lattice(2, 3), 4, maps=maps).double()
     x = torch.randn(5, 2, 4, dtype=torch.float64, requires_grad=True)
     # gradcheck nudges its inputs in place, so passing the parameter checks it too.
-    assert torch.autograd.gradcheck(lambda x, _: (layer(x), layer.loss(x, 1.0)), (x, layer.prototypes))
+    assert torch.autograd.gradcheck(
+        lambda x, _: (layer(x), layer.loss(x, 1.0)), (x, layer.prototypes)
+    )
 
 
 def test_the_neighbourhood_loss_orders_a_shuffled_chain():

@@ -30,7 +30,9 @@ def test_the_gradient_distance_follows_its_formula():
 
 def test_scores_follow_from_the_probabilities(typed, station_files):
     reports = pd.read_parquet(station_files / "reports.parquet")
-    reports = reports[reports.time.dt.hour % 12 == 0].assign(seen=lambda r: r.visibility_m <= 1609.344)
+    reports = reports[reports.time.dt.hour % 12 == 0].assign(
+        seen=lambda r: r.visibility_m <= 1609.344
+    )
     said = pd.read_csv(typed / "probabilities.csv", parse_dates=["time"])
     test = said.query("event == 'visibility_subsevere'").merge(reports, on=["time", "station"])
     past = reports[reports.time < test.time.min()]
@@ -55,7 +57,9 @@ def test_the_default_has_skill_and_rare_events_have_none_reported(typed):
 
 
 def test_a_checkpoint_repeats_its_scores(typed, station_data, tmp_path):
-    run("evaluate", *SHORT_TYPING, *station_data, f"ckpt={typed}", "baselines=[]", f"out={tmp_path}")
+    run(
+        "evaluate", *SHORT_TYPING, *station_data, f"ckpt={typed}", "baselines=[]", f"out={tmp_path}"
+    )
     for name in ("probabilities.csv", "flags.csv", "types.csv"):
         assert (tmp_path / name).read_text() == (typed / name).read_text()
 
@@ -71,9 +75,17 @@ def test_station_statistics_are_those_of_the_three_types_past_cases(typed, stati
         dates = pd.DatetimeIndex(to_datetimes(np.concatenate(past)))
         assert (dates.hour == valid.hour).all() and (abs(dates.month - valid.month) <= 1).all()
         values = reports.visibility_m["S03"][dates]
-        row = outlook.warnings.query("time == @valid and station == 'S03' and phenomenon == 'visibility'")
+        row = outlook.warnings.query(
+            "time == @valid and station == 'S03' and phenomenon == 'visibility'"
+        )
         found = row[["count", "minimum", "maximum", "mean", "frequency_severe"]].to_numpy(float)[0]
-        expected = [len(values), values.min(), values.max(), values.mean(), (values <= 804.672).mean()]
+        expected = [
+            len(values),
+            values.min(),
+            values.max(),
+            values.mean(),
+            (values <= 804.672).mean(),
+        ]
         np.testing.assert_allclose(found, expected, 1e-5)
         if model.name == "batch_som" and len(values):
             assert row.probability_severe.item() == pytest.approx(expected[-1])
@@ -89,7 +101,9 @@ def test_a_run_on_another_grid_gives_the_same_probabilities(typed, station_files
     projected = projected.assign_coords(lat=(("y", "x"), lat.values), lon=(("y", "x"), lon.values))
     expected = station_outlook(model, fields).probabilities
     for other in (finer, projected):
-        torch.testing.assert_close(station_outlook(model, other).probabilities, expected, atol=1e-3, rtol=0)
+        torch.testing.assert_close(
+            station_outlook(model, other).probabilities, expected, atol=1e-3, rtol=0
+        )
 
 
 def test_warnings_flag_by_the_thresholds_and_mark_untrained_hours(typed, predicted):
@@ -137,6 +151,8 @@ def test_mistakes_are_named_before_training(station_data, tmp_path, setting, cau
 @pytest.mark.parametrize("name", [file.stem for file in (CONF / "domain").iterdir()])
 def test_each_preset_is_about_a_million_square_km(name):
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        south, north, west, east = compose("train", ["experiment=maptyping", f"domain={name}"]).data.box
+        south, north, west, east = compose(
+            "train", ["experiment=maptyping", f"domain={name}"]
+        ).data.box
     area = Grid(np.linspace(south, north, 99), np.linspace(west, east, 99)).cell_areas.sum()
     assert area == pytest.approx(1e6, rel=0.15)

@@ -14,13 +14,17 @@ def calibrated():
 
 def test_roc_area_is_the_rank_statistic(calibrated):
     said, seen = calibrated
-    expected = mannwhitneyu(said[seen == 1], said[seen == 0]).statistic / seen.sum() / (1 - seen).sum()
+    expected = (
+        mannwhitneyu(said[seen == 1], said[seen == 0]).statistic / seen.sum() / (1 - seen).sum()
+    )
     assert Contingency.of(said, seen).roc_area() == pytest.approx(expected)
 
 
 def test_the_threshold_has_the_best_critical_success_index(calibrated):
     said, seen = calibrated
-    best = max(np.unique(said), key=lambda t: seen[said >= t].sum() / ((said >= t) | (seen == 1)).sum())
+    best = max(
+        np.unique(said), key=lambda t: seen[said >= t].sum() / ((said >= t) | (seen == 1)).sum()
+    )
     assert Contingency.of(np.append(said, 0.9), np.append(seen, np.nan)).best_threshold() == best
 
 

@@ -29,7 +29,13 @@ def demo(settings: list[str]) -> None:
     launch("train", ["experiment=forecast", "trainer.max_epochs=4", f"out={trained}", *shared])
     launch(
         "evaluate",
-        ["experiment=assimilate", f"ckpt={trained}", "cycles=32", f"out={cycled}", *shared],
+        [
+            "experiment=assimilate",
+            f"ckpt={trained}",
+            "observations.fraction=0.03",
+            f"out={cycled}",
+            *shared,
+        ],
     )
     typed, warned = out / "maptyping", out / "warnings"
     launch("train", ["experiment=maptyping", "trainer.max_epochs=5", f"out={typed}", *shared])

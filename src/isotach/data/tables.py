@@ -64,6 +64,7 @@ class Table:
     def times(self, name: str, utc_offset: float = 0) -> tuple[pd.DatetimeIndex, bool]:
         """The times in UTC, and whether they are dates alone. A stated zone beats the offset."""
         codes, words = self._distinct(name)
+        words = words.str.removesuffix(".0")
         for pattern in (r"\d{14}", r"\d{12}", r"\d{10}", r"\d{8}"):
             if words.str.fullmatch(pattern).all():
                 times = _parse(words.str.ljust(14, "0"), "%Y%m%d%H%M%S")
@@ -106,6 +107,10 @@ class Table:
         if len(commas) and commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all():
             self._refuse(name, commas.iloc[0], "clear: its comma may mark decimals or thousands")
         points = words[words.str.contains(".", regex=False)]
+        if len(points) and points.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all():
+            cells = self.columns.head(1000).astype("string").stack()
+            if cells.str.fullmatch(r"-?\d+,\d+").any():
+                self._refuse(name, points.iloc[0], "clear in a file with decimal commas")
         if len(commas) and len(points):
             self._refuse(name, commas.iloc[0], f"written like {points.iloc[0]!r}")
 

@@ -24,10 +24,11 @@ class Archive(nn.Module):
         for name in ("times", "types", "weather", "composites"):
             self.register_buffer(name, torch.empty(0))
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *others: Any, **options: Any) -> None:
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        state, prefix = arguments[:2]
         for name in self._buffers:  # their sizes depend on the data
             setattr(self, name, torch.empty_like(state[prefix + name]))
-        super()._load_from_state_dict(state, prefix, *others, **options)
+        super()._load_from_state_dict(*arguments, **options)
 
     def fill(
         self, times: Tensor, types: Tensor, weather: Tensor, fields: Tensor, count: int

@@ -15,10 +15,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from isotach.errors import InputError, require_choice, require_count, require_positive
+from isotach.maptyping.search import SCORES_AT_ONCE, RoughSearch, leading_columns, nearest
 from isotach.nn.lattice import Lattice
-
-SCORES_AT_ONCE = 2**22  # samples × neurons
-RANK_PER_NEURON, SPARE_RANK = 1.0, 12  # a map smoothed at σ has about neurons / σ² dimensions
 
 
 class SOM:
@@ -68,9 +66,14 @@ class SOM:
         generator = torch.Generator().manual_seed(self.seed)
         prototypes = self._first_prototypes(x, generator)
         distances = self.lattice.squared_distances.to(x)
-        sums, winners, smoothness = torch.zeros_like(prototypes), None, None
-        for sigma in self.sigmas:
-            previous, winners = winners, _winners(x, prototypes, smoothness, generator)
+        sums, winners = torch.zeros_like(prototypes), None
+        search = RoughSearch(x, generator) if RoughSearch.pays(x, prototypes) else None
+        for epoch, sigma in enumerate(self.sigmas):
+            previous = winners
+            if search and 0 < epoch < len(self.sigmas) - 1:
+                winners = search.winners(prototypes, self.sigmas[epoch - 1])
+            else:
+                winners = nearest(x, prototypes)[:, 0]
             if previous is None:
                 sums.index_add_(0, winners, x)
             else:
@@ -79,7 +82,7 @@ class SOM:
             # A softmax is h over its row sum, and cannot underflow far from every hit.
             shares = (distances / (-2 * sigma**2) + hits.log()).softmax(1)
             shares = torch.where(shares > 1e-12, shares / hits.clamp(min=1), 0)
-            prototypes, smoothness = shares @ sums, sigma
+            prototypes = shares @ sums
         self._prototypes = prototypes
         return self
 
@@ -90,16 +93,16 @@ class SOM:
 
     def predict(self, samples: ArrayLike | Tensor) -> Any:
         """The number of each sample's nearest neuron."""
-        return self._result(_nearest(self._centred(samples), self._prototypes)[:, 0])
+        return self._result(nearest(self._centred(samples), self._prototypes)[:, 0])
 
     def quantization_error(self, samples: ArrayLike | Tensor) -> float:
         """The mean distance from a sample to its nearest prototype."""
         x = self._centred(samples)
-        return float((x - self._prototypes[_nearest(x, self._prototypes)[:, 0]]).norm(dim=1).mean())
+        return float((x - self._prototypes[nearest(x, self._prototypes)[:, 0]]).norm(dim=1).mean())
 
     def topographic_error(self, samples: ArrayLike | Tensor) -> float:
         """The share of samples whose two nearest neurons do not touch."""
-        first, second = _nearest(self._centred(samples), self._prototypes, count=2).cpu().T
+        first, second = nearest(self._centred(samples), self._prototypes, count=2).cpu().T
         return 1 - float(self.lattice.adjacent[first, second].float().mean())
 
     def _first_prototypes(self, x: Tensor, generator: torch.Generator) -> Tensor:
@@ -108,7 +111,7 @@ class SOM:
         if self.start == "random":
             return x[drawn[:neurons]]
         subset = x[drawn[: max(1024, neurons)]]
-        basis = _leading_columns(subset.T, 8, generator, refinements=2)
+        basis = leading_columns(subset.T, 8, generator, refinements=2)
         _, sizes, axes = torch.linalg.svd(subset @ basis, full_matrices=False)
         components = (sizes[:2, None] * axes[:2]) @ basis.T / len(subset) ** 0.5
         places = (self.lattice.positions - self.lattice.positions.mean(0)).to(x)
@@ -131,40 +134,6 @@ def _as_samples(samples: ArrayLike | Tensor, device: torch.device | str | None) 
     if samples.ndim != 2 or not samples.numel():
         raise InputError(f"Samples must be (sample, feature), not {tuple(samples.shape)}.")
     return samples.detach().to(device, torch.promote_types(samples.dtype, torch.float32))
-
-
-def _winners(
-    x: Tensor, prototypes: Tensor, sigma: float | None, generator: torch.Generator
-) -> Tensor:
-    """While the map is smooth, search in the few dimensions that its prototypes span."""
-    rank = len(prototypes) if sigma is None else RANK_PER_NEURON * len(prototypes) / sigma**2
-    rank = int(rank) + SPARE_RANK
-    if rank > 0.7 * min(prototypes.shape) or len(x) < 4 * len(prototypes):
-        return _nearest(x, prototypes)[:, 0]
-    basis = _leading_columns(prototypes, rank, generator)  # (neuron, rank)
-    directions = basis.T @ prototypes
-    half_norms = (basis @ (directions @ directions.T) * basis).sum(1) / 2
-    chunks = x.split(max(1, SCORES_AT_ONCE // len(prototypes)))
-    scores = (torch.addmm(half_norms, chunk @ directions.T, basis.T, alpha=-1) for chunk in chunks)
-    return torch.cat([score.min(1).indices for score in scores])
-
-
-def _nearest(x: Tensor, prototypes: Tensor, count: int = 1) -> Tensor:
-    """(sample, count). The nearest w has the least ‖w‖² / 2 − x · w."""
-    half_norms = prototypes.square().sum(1) / 2
-    chunks = x.split(max(1, SCORES_AT_ONCE // len(prototypes)))
-    scores = (torch.addmm(half_norms, chunk, prototypes.T, alpha=-1) for chunk in chunks)
-    return torch.cat([score.topk(count, largest=False).indices for score in scores])
-
-
-def _leading_columns(
-    matrix: Tensor, rank: int, generator: torch.Generator, refinements: int = 0
-) -> Tensor:
-    """An orthonormal basis for most of the column space (Halko, Martinsson and Tropp 2011)."""
-    basis = torch.randn(len(matrix), rank, generator=generator).to(matrix)
-    for _ in range(1 + refinements):
-        basis = torch.linalg.qr(matrix @ (matrix.T @ basis)).Q
-    return basis
 
 
 def _move(sums: Tensor, x: Tensor, previous: Tensor, winners: Tensor) -> None:

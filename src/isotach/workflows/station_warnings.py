@@ -68,7 +68,7 @@ def write_warnings(outlooks: Sequence[Outlook], fields: xr.Dataset, run: RunFold
         flagged = (
             one.warnings.station[one.warnings.flag == k].nunique() for k in ("red", "yellow")
         )
-        facts[one.model.summary.domain] = "{} stations with red flags, {} with yellow".format(
+        facts[one.model.summary.domain] = "red flags at {} of its stations, yellow at {}".format(
             *flagged
         )
     run.start(facts)

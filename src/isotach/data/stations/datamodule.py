@@ -79,6 +79,7 @@ class StationsDataModule(FieldsDataModule):
         if precip_hours is not None:
             require_positive("data.precip_hours", precip_hours)
         if path is None:
+            domain = domain or "Simulated Europe"
             self.box, self.variables = self.box or simulated.BOX, self.variables or ["msl", "gh"]
         self.observations, self.station_list, self.utc_offset = observations, stations, utc_offset
         self._precip_hours, self.domain = precip_hours, domain

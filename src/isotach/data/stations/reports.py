@@ -139,6 +139,9 @@ def _set_aside_impossible(reports: pd.DataFrame) -> Mapping[str, int]:
     counts = {}
     for name, (low, high) in limits.items():
         impossible = (reports[name] < low) | (reports[name] > high)
+        if impossible.sum() > reports[name].count() / 2:
+            example = reports[name][impossible].iloc[0]
+            raise InputError(f"Most values of {name} are impossible, as {example:g}. Check the units.")
         if impossible.any():
             counts[name] = int(impossible.sum())
             reports.loc[impossible, name] = np.nan

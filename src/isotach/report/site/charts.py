@@ -9,6 +9,7 @@ from contourpy import contour_generator
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 from scipy.interpolate import RectBivariateSpline
 
 from isotach.geo.coastlines import coastlines
@@ -40,7 +41,7 @@ class Charts:
         shades = colormaps["PuOr_r"](np.linspace(0.2, 0.8, len(self.levels[0]) - 1))
         self.colours = [to_hex(shade) for shade in shades]
 
-    def project(self, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    def project(self, lat: ArrayLike, lon: ArrayLike) -> np.ndarray:
         lon = self.middle + (np.asarray(lon) - self.middle + 180) % 360 - 180
         x = (lon - self.grid.eastward[0]) / np.ptp(self.grid.eastward) * self.width
         y = (self.grid.lat[-1] - np.asarray(lat)) / np.ptp(self.grid.lat) * self.height
@@ -50,7 +51,8 @@ class Charts:
     def coast(self) -> str:
         lon, lat = coastlines(self.middle).T
         points = self.project(lat, lon)
-        near = ((points > -80) & (points < np.add([self.width, self.height], 80))).all(1)
+        x, y = points.T
+        near = (x > -80) & (x < self.width + 80) & (y > -80) & (y < self.height + 80)
         runs = np.split(np.arange(len(near)), np.flatnonzero(np.diff(near)) + 1)
         return _path((points[run] for run in runs if near[run[0]]), digits=1)
 

@@ -25,7 +25,7 @@ def site_files(outlooks: Sequence[Outlook], simulated: bool) -> Iterator[tuple[s
     domains = [Domain(f"domain{k + 1}", outlook) for k, outlook in enumerate(outlooks)]
     shared = {
         "simulated": simulated,
-        "start": date_text(outlooks[0].start),
+        "start": date_text(outlooks[0].start).replace("T", " "),
         "replay": "observed" in outlooks[0].warnings,
         "letters": LETTERS,
         "titles": {name: title for name, (title, _) in PHENOMENA.items()},
@@ -118,6 +118,21 @@ class Domain:
             ]
             stations.append(rows[0] | {"flag": _worst(rows), "flagged": flagged, "cells": cells})
         return sorted(stations, key=lambda s: (-RANKS[s["flag"]], -len(s["flagged"]), s["name"]))
+
+    def named(self, stations: list[Row]) -> set[int]:
+        """The flagged stations, most troubled first, whose names find room on the map."""
+        flagged, unit = [s for s in stations if s["flag"] != "none"], self.view["unit"]
+        taken, named = [(s["x"] / unit, s["y"] / unit, 1.0) for s in flagged], set()
+        for station in flagged:
+            x, y, reach = (
+                station["x"] / unit,
+                station["y"] / unit + 1.7,
+                0.36 * len(station["name"][:14]),
+            )
+            if all(abs(x - u) > reach + other or abs(y - v) > 1.3 for u, v, other in taken):
+                taken.append((x, y, reach))
+                named.add(station["number"])
+        return named
 
     @property
     def was_trained_on(self) -> bool:
