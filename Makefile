@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/isotach demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/weights
 	$(BIN)/pytest
 
 lint: .venv/installed-dev
@@ -14,6 +14,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Without a network this fails, and the test of LPIPS and FID is skipped.
+.venv/weights: .venv/installed-dev
+	-$(BIN)/python -c 'from isotach.scores.perceptual import Perception; Perception()' && touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,8 @@
 defaults:
   - base
+  - data: null # an experiment chooses these three
+  - model: null
+  - workflow: null
   - experiment: forecast
   - _self_
 

@@ -12,3 +12,8 @@ lead_hours: null # 120 for a forecast, and 54 for warnings
 # With station reports, warnings are replayed beside the observed weather.
 observations: null
 utc_offset: null
+# For a retrieval model:
+center: null # [lat, lon] of raw images that have no best track
+members: null # null is the checkpoint's
+steps: null
+seed: 0

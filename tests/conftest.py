@@ -5,6 +5,10 @@ import pytest
 import torch
 from samples import TINY_MODEL, run, waves
 
+# Pretrained weights come from the user's cache, where `make test` puts them, or not at all.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

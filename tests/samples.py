@@ -1,13 +1,37 @@
 """Small synthetic inputs, and dense float64 formulas to check the fast paths against."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from isotach.cli.main import main
+from isotach.data.simulated.storms import simulate_storms
 
 TINY_MODEL = ["model.widths=[8,8]", "trainer.max_epochs=2", "data.epoch_batches=30"]
 SHORT_TYPING = ["experiment=maptyping", "trainer.max_epochs=3"]
+_UNET = "model.widths=[16,24,32]", "trainer.max_epochs=5"
+_CNN = "model.width=8", "model.learning_rate=5e-3", "trainer.max_epochs=5"
+_DDPM = "model.width=4", "model.steps=4", "trainer.max_steps=5"
+SMALL_RETRIEVAL = {
+    name: (f"model={name}", *settings)
+    for name, settings in {
+        "cddpm": (*_UNET, "model.denoiser_widths=[8,8]", "model.members=8"),
+        "unet": _UNET,
+        "dressed_unet": (*_UNET, "model.members=8"),
+        "cnn": _CNN,
+        "senet": _CNN,
+        "ddpm": _DDPM,
+        "cddpm_paper": _DDPM,
+    }.items()
+}
+
+
+@cache
+def small_storms():
+    """60 simulated storms on 16×16 pixels."""
+    return simulate_storms(60).coarsen(y=4, x=4).mean(keep_attrs=True)
 
 
 def waves(times=80, lat=None, lon=None, step="6h", seed=0):

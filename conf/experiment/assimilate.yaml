@@ -2,12 +2,11 @@
 # Cycle a filter with a trained model, on noisy observations of the data.
 # ERA5 msl (docs/results.md): analysis RMSE at most 0.90 hPa at 25% observed, and 2.2 hPa at 5%.
 defaults:
-  - /data: fields
   - /filter: enkf
+  - override /workflow: assimilate
+  - override /data: fields
   - _self_
 
-workflow:
-  evaluate: isotach.workflows.assimilate.assimilate
 observations:
   _target_: isotach.assimilation.networks.Network
   fraction: 0.25 # a random share of the grid points

@@ -2,11 +2,9 @@
 # Train a transition model and score it by lead.
 # ERA5 msl (docs/results.md): RMSE at most 1.25 hPa at 6 h, and 3.9 hPa at 24 h.
 defaults:
-  - /data: fields
-  - /model: unet
+  - override /workflow: forecast
+  - override /data: fields
+  - override /model: unet
   - _self_
 
-workflow:
-  train: isotach.workflows.forecast.train_forecast
-  evaluate: isotach.workflows.forecast.evaluate_forecast
 max_lead_hours: 120

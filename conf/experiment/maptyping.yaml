@@ -3,14 +3,12 @@
 # France (docs/results.md): Brier skill of at least 0.25, 0.05 and 0.015 for 1, 10 and 20 mm,
 # and 0.02 for 1 and 0.5 mi.
 defaults:
-  - /data: stations
-  - /model: soft_som
   - /domain: null
+  - override /workflow: maptyping
+  - override /data: stations
+  - override /model: soft_som
   - _self_
 
-workflow:
-  train: isotach.workflows.maptyping.train_maptyping
-  evaluate: isotach.workflows.maptyping.evaluate_maptyping
 baselines: [gradient_som, euclidean_som, analogues, mlp] # climatology is always there
 data:
   batch_size: 128

@@ -12,7 +12,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    def __init__(self, description: str, total: int) -> None:
+    def __init__(self, description: str, total: int | None) -> None:
         self.description, self.total, self.done = description, total, 0
         self.started = self.last_line = time.monotonic()
         self.bar = tqdm(desc=description, total=total, disable=None, leave=False, delay=0.5)
@@ -24,7 +24,8 @@ class Progress:
         now = time.monotonic()
         if self.bar.disable and now - self.last_line > SECONDS_BETWEEN_LINES:
             self.last_line = now
-            say(f"{self.description}: {self.done}/{self.total} {now - self.started:.0f} s {remark}")
+            count = f"{self.done}/{self.total}" if self.total else self.done
+            say(f"{self.description}: {count} {now - self.started:.0f} s {remark}")
 
     def close(self) -> None:
         self.bar.close()

@@ -19,6 +19,9 @@ MISTAKES = {
     "train experiment=forcast": "Available: assimilate, forecast",
     "train experiment=assimilate": "isotach evaluate",
     "train model=big": "thesis, unet",
+    "train experiment=retrieval model=thesis": "Available: cddpm, cddpm_paper, cnn",
+    "train experiment=retrieval data.path=DATA": "dimensions sample, y, x",
+    "predict ckpt=CKPT input=DATA members=3": "takes no members",
     "train filter=thesis": "takes no filter=",
     "train data.pth=x": "Available: data.path, data.variables",
     "train model=thesis model.widths=[4]": "model.kernel_height",
@@ -59,7 +62,7 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(command, trained, wav
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", sorted(CONF.glob("*/**/*.yaml")), ids=lambda file: file.stem)
 def test_each_config_has_the_defaults_of_its_class(file):
     config = OmegaConf.to_container(OmegaConf.load(file))
     for node in (config, *config.values()):
@@ -143,7 +146,7 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(tmp_path):
     assert Path(found.strip()).is_relative_to(site)
     printed = python(site / "bin/isotach", "demo", "trainer.max_steps=40", **outside)
     reports = [line.removeprefix("Report: ") for line in printed.splitlines() if "Report: " in line]
-    assert len(reports) == 4 and "no_model" in printed and "(simulated data)" in printed
+    assert len(reports) == 5 and "no_model" in printed and "(simulated data)" in printed
     assert all("simulated data" in Path(report).read_text(encoding="utf-8") for report in reports)
 
 

@@ -1,6 +1,7 @@
 """What is measured in each cycle, and the summary of a run."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,7 +95,7 @@ class Diagnostics(nn.Module):
             (name, cases.compute()) for name, cases in self.stages.items() if cases.update_called
         )
 
-    def score_rows(self, **keys: object) -> Iterator[dict[str, object]]:
+    def score_rows(self, **keys: Any) -> Iterator[dict[str, object]]:
         for stage, cases in self.recorded():
             settled = {name: values[self.spin_up :] for name, values in cases.items()}
             yield from field_rows(

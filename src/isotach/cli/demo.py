@@ -37,6 +37,8 @@ def demo(settings: list[str]) -> None:
             *shared,
         ],
     )
+    retrieval = "experiment=retrieval", "trainer.max_epochs=5", "model.members=8", "cases=48"
+    launch("train", [*retrieval, "perceptual=false", f"out={out / 'retrieval'}", *shared])
     typed, warned = out / "maptyping", out / "warnings"
     launch("train", ["experiment=maptyping", "trainer.max_epochs=5", f"out={typed}", *shared])
     run = f"input={cached_atmosphere(SIMULATED_DAYS)}", f"start={WARNINGS_FROM}"

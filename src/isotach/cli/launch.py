@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,14 +15,19 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from isotach.cli.settings import CONF, explain, normalized
+from isotach.cli.settings import CONF, explain, normalized, require_model_of
 from isotach.errors import InputError, exit_with_cause, listing
+
+# One experiment file serves both train and evaluate, and each has no use for a part of it.
+NOT_FOR = defaultdict(tuple, train=("members", "steps"), evaluate=("model",), prepare=("trainer",))
 
 
 def launch(command: str, settings: list[str]) -> None:
     settings = [normalized(setting) for setting in settings]
     if command != "train" and any(re.match(r"\+*model[.=]", setting) for setting in settings):
         raise InputError(f"{command} takes its model from ckpt=, so it has no model settings.")
+    if command == "train" and any(re.match(r"(members|steps)=", setting) for setting in settings):
+        raise InputError("In training, these settings are model.members and model.steps.")
 
     def run_command(config: DictConfig) -> None:
         with exit_with_cause():  # before Hydra can print its own account
@@ -49,8 +55,10 @@ def run_job(command: str, config: DictConfig) -> None:
     job: Any = OmegaConf.to_container(config, resolve=True)
     if runtime.mode == RunMode.MULTIRUN:
         job["out"] = runtime.runtime.output_dir
-    if command != "train":
-        job.pop("model", None)
+    for name in NOT_FOR[command]:
+        job.pop(name, None)
+    if "model" in job:
+        require_model_of(runtime.runtime.choices["workflow"], runtime.runtime.choices["model"])
     text = OmegaConf.to_yaml(job)
     job["_target_"] = job.pop("workflow")[command]
     run = RunFolder(Path(str(job.pop("out"))), text, job.pop("overwrite"))

@@ -13,12 +13,14 @@ Isotach: data-driven weather research.
   isotach evaluate experiment=forecast   data.path=F.nc ckpt=DIR/model.ckpt
   isotach evaluate experiment=assimilate data.path=F.nc ckpt=DIR/model.ckpt filter.members=20
   isotach train    experiment=maptyping  data.path=F.nc data.observations=O.csv
+  isotach train    experiment=retrieval  model=cddpm data.path=PAIRS.nc
+  isotach prepare  archive=DIGITAL_TYPHOON era5='era5/*.nc' out=DIR
   isotach predict  ckpt=DIR/model.ckpt input=NEW.nc
 
 Without data.path, a job runs on simulated data. Add --help to a command to see its settings,
 or -m to run it for several values: isotach train -m seed=0,1,2
 """
-COMMANDS = ("demo", "train", "evaluate", "predict")
+COMMANDS = ("demo", "train", "evaluate", "predict", "prepare")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

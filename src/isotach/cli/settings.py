@@ -7,7 +7,7 @@ from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from isotach.errors import listing
+from isotach.errors import listing, require_choice
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
@@ -15,6 +15,8 @@ PATH_SETTINGS = (
     "out",
     "ckpt",
     "input",
+    "archive",
+    "era5",
     "data.path",
     "data.observations",
     "data.stations",
@@ -30,6 +32,16 @@ def normalized(setting: str) -> str:
     if name in PATH_SETTINGS and value != "null" and re.fullmatch(r"""[^\['"$,][^,$]*""", value):
         return "{}='{}'".format(name, value.replace("'", r"\'"))
     return setting
+
+
+def require_model_of(family: str, model: str) -> None:
+    """Refuse one of our models in an experiment of another family."""
+    files = {file.stem: file.read_text("utf-8") for file in CONF.glob("model/*.yaml")}
+    own = [
+        name for name, text in files.items() if re.search(rf"isotach\.{family}\.|workflow", text)
+    ]
+    if model in files:
+        require_choice(f"{family} model", model, sorted(own))
 
 
 def explain(error: Exception, command: str, settings: list[str]) -> str:

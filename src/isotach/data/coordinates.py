@@ -88,14 +88,19 @@ def take(fields: xr.Dataset, dim: str, order: np.ndarray) -> xr.Dataset:
     return fields.isel({dim: order})
 
 
-def cut_box(fields: xr.Dataset, box: object) -> xr.Dataset:
-    """The points inside [south, north, west, east], in either longitude convention."""
+def box_edges(box: object) -> tuple[float, float, float, float]:
+    """South, north, west, and the degrees from there to east."""
     try:
         south, north, west, east = np.array(box, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"A box is [south, north, west, east] in degrees, not {box}.") from None
+    return south, north, west, 360 if east - west >= 360 else (east - west) % 360
+
+
+def cut_box(fields: xr.Dataset, box: object) -> xr.Dataset:
+    """The points inside [south, north, west, east], in either longitude convention."""
+    south, north, west, width = box_edges(box)
     lat, lon = fields.lat.values, fields.lon.values
-    width = 360 if east - west >= 360 else (east - west) % 360
     rows = np.flatnonzero((lat >= south - SAME_DEGREE) & (lat <= north + SAME_DEGREE))
     columns = np.flatnonzero((lon - west + SAME_DEGREE) % 360 <= width + 2 * SAME_DEGREE)
     if min(len(rows), len(columns)) < 2:

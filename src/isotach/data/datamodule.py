@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -27,9 +27,23 @@ from isotach.geo.grid import Grid
 POINTS_PER_BATCH = 45_000
 MOST_VALIDATION_WINDOWS = 256
 PERIOD_NAMES = {"train": "training", "val": "validation", "test": "test"}
+Summary = TypeVar("Summary")
 
 
-class FieldsDataModule(LightningDataModule):
+class Conformable(LightningDataModule, Generic[Summary]):
+    trained_on: Summary | None = None
+
+    def conformed_to(self, trained_on: Summary) -> Self:
+        """A copy with a trained model's variables and grid and, by default, its split."""
+        other = copy(self)
+        other.trained_on = trained_on
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(other, name)
+        return other
+
+
+class FieldsDataModule(Conformable[DataSummary]):
     """Windows of consecutive fields that cross no gap and no split.
 
     Args:
@@ -69,16 +83,6 @@ class FieldsDataModule(LightningDataModule):
         self.window, self.epoch_batches = window, epoch_batches
         self.same_hour_batches, self.memory_gb = same_hour_batches, memory_gb
         self._batch_size = batch_size
-        self.trained_on: DataSummary | None = None
-
-    def conformed_to(self, trained_on: DataSummary) -> Self:
-        """A copy with a trained model's variables and grid and, by default, its split."""
-        other = copy(self)
-        other.trained_on = trained_on
-        for name in vars(self):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(other, name)
-        return other
 
     def default_source(self) -> Path:
         return cached_atmosphere()

@@ -57,8 +57,8 @@ class Layout:
                 raise InputError(f"{name} has only the levels {listing(_levels(fields[name]))}.")
             for level in own:
                 label = name if len(own) == 1 else f"{name}_{level:g}"
-                channels.append(Channel(name, level, label, _kept(fields[name])))
-        level_attrs = _kept(fields.level) if "level" in fields.coords else {}
+                channels.append(Channel(name, level, label, kept_attributes(fields[name])))
+        level_attrs = kept_attributes(fields.level) if "level" in fields.coords else {}
         return cls(tuple(channels), Grid(fields.lat.values, fields.lon.values), level_attrs)
 
     @property
@@ -134,8 +134,8 @@ class Layout:
         dataset = xr.merge(variables, join="outer", compat="no_conflicts").assign_coords(
             {
                 dim: labels,
-                "lat": ("lat", self.grid.lat, _axis_attrs("latitude", "degrees_north")),
-                "lon": ("lon", self.grid.lon, _axis_attrs("longitude", "degrees_east")),
+                "lat": ("lat", self.grid.lat, axis_attributes("lat")),
+                "lon": ("lon", self.grid.lon, axis_attributes("lon")),
             }
         )
         dataset.attrs = {"Conventions": "CF-1.8"}
@@ -191,13 +191,14 @@ def _scalar_level(array: xr.DataArray) -> list[float]:
     return [array.level.item()] if "level" in array.coords and not array.level.ndim else []
 
 
-def _kept(array: xr.DataArray) -> dict[str, str]:
+def kept_attributes(array: xr.DataArray) -> dict[str, str]:
     attrs = {key: str(array.attrs[key]) for key in KEPT_ATTRIBUTES if key in array.attrs}
     return {key: value for key, value in attrs.items() if value != "unknown"}
 
 
-def _axis_attrs(standard_name: str, units: str) -> dict[str, str]:
-    return {"standard_name": standard_name, "units": units}
+def axis_attributes(axis: str) -> dict[str, str]:
+    name, side = {"lat": ("latitude", "north"), "lon": ("longitude", "east")}[axis]
+    return {"standard_name": name, "units": f"degrees_{side}"}
 
 
 def _run(wanted: np.ndarray, axis: np.ndarray) -> np.ndarray | slice | None:

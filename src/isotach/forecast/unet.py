@@ -7,18 +7,18 @@ from torch import Tensor, nn
 
 from isotach.data.summary import DataSummary
 from isotach.data.windows import Batch
-from isotach.errors import InputError, require_between, require_count, require_positive
+from isotach.errors import require_between, require_count, require_positive
 from isotach.forecast.forcing import Forcing
 from isotach.forecast.transition import TransitionModel
 from isotach.nn.padding import Edges
-from isotach.nn.training import BestWeights, has_fast_bfloat16, set_learning_rates, share_done
+from isotach.nn.training import Scheduled, in_bfloat16, require_widths, share_done
 from isotach.nn.unet import UNet
 
 SHORT_HISTORY_SHARE = 0.05  # samples shown without their past, so that one field can start a run
 PLACE_CHANNELS = 4
 
 
-class UNetForecaster(TransitionModel):
+class UNetForecaster(TransitionModel, Scheduled):
     """
     Args:
         widths: Channels at each resolution.
@@ -47,10 +47,7 @@ class UNetForecaster(TransitionModel):
     ) -> None:
         super().__init__(summary)
         self.save_hyperparameters(ignore="summary", logger=False)
-        if not isinstance(widths, Sequence) or not widths:
-            raise InputError(f"model.widths must be a list such as [32,48,64]; got {widths!r}.")
-        for width in widths:
-            require_count("Each of model.widths", width)
+        require_widths("model.widths", widths)
         require_count("model.history", history)
         require_count("model.rollout_steps", rollout_steps)
         require_between("model.rollout_share", rollout_share, 0, 1)
@@ -77,8 +74,7 @@ class UNetForecaster(TransitionModel):
         ]
         mirrored = self.training and self.mirrors and self.global_step % 2
         flip = [-2] if mirrored else []
-        half = self.hparams["bfloat16"] and has_fast_bfloat16(state.device)
-        with torch.autocast(state.device.type, torch.bfloat16, enabled=half):
+        with in_bfloat16(state.device, self.hparams["bfloat16"]):
             tendency = self.network(torch.cat(inputs, 1).flip(flip)).flip(flip)
         return levels[:, 0] + tendency * self.change
 
@@ -104,27 +100,3 @@ class UNetForecaster(TransitionModel):
         state = batch.fields[:, : self.history].flip(1).flatten(1, 2)
         loss = self.loss(state, batch, self.hparams["rollout_steps"])
         self.log("val_loss", loss, batch_size=len(state), sync_dist=True)
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        decay = self.hparams["weight_decay"]
-        return torch.optim.AdamW(
-            self.parameters(),
-            self.hparams["learning_rate"],
-            betas=(0.9, 0.98),
-            weight_decay=decay,
-            fused=True,
-        )
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        nn.utils.clip_grad_norm_(self.parameters(), 1.0, foreach=True)
-        set_learning_rates(optimizer, self.trainer, decay=0.7)
-
-    def on_train_start(self) -> None:
-        self.best = BestWeights(self)
-
-    def on_validation_end(self) -> None:
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self.best.check(float(self.trainer.callback_metrics["val_loss"]))
-
-    def on_train_end(self) -> None:
-        self.best.restore()

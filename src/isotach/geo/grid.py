@@ -47,8 +47,13 @@ class Grid:
         return len(self.lat) * len(self.lon)
 
     @property
+    def spacing(self) -> tuple[float, float]:
+        """Degrees between rows, and between columns."""
+        return float(np.diff(self.lat).mean()), float(np.diff(self.eastward).mean())
+
+    @property
     def row_spacing_km(self) -> float:
-        return float(np.deg2rad(np.diff(self.lat).mean()) * EARTH_RADIUS_KM)
+        return float(np.deg2rad(self.spacing[0]) * EARTH_RADIUS_KM)
 
     @cached_property
     def eastward(self) -> np.ndarray:

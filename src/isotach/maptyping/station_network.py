@@ -14,7 +14,7 @@ from isotach.errors import require_between, require_count, require_positive
 from isotach.geo.geometry import Sphere
 from isotach.maptyping.features import MapFeatures
 from isotach.maptyping.model import EventModel
-from isotach.nn.training import set_learning_rates
+from isotach.nn.training import set_learning_rates, share_done
 
 # Milder thresholds are common, and teach the network where the rare ones lie.
 LADDER = (
@@ -166,7 +166,7 @@ class StationNetwork(EventModel):
         return torch.optim.AdamW(self.parameter_groups(), self.learning_rate, fused=True)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        set_learning_rates(optimizer, self.trainer, decay=1.0)
+        set_learning_rates(optimizer, share_done(self.trainer), decay=1.0)
 
     def _dropped(self, x: Tensor) -> Tensor:
         if not self.training:

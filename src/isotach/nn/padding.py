@@ -67,3 +67,10 @@ class _Pad(torch.autograd.Function):
         for edge, source, turn in ctx.edges.rows(*inner.shape[-2:]):
             inner[..., source, :] += gradient[..., edge, 1:-1].roll(-turn, -1)
         return inner, None
+
+
+def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """Repeat the last row and column until `multiple` divides both sides; channels last."""
+    rows, columns = (-side % multiple for side in x.shape[-2:])
+    padded = torch.nn.functional.pad(x, (0, columns, 0, rows), "replicate")
+    return padded.contiguous(memory_format=torch.channels_last)

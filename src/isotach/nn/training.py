@@ -1,12 +1,16 @@
-"""Small aids that every trainable model shares."""
+"""What every model that learns by gradient shares."""
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
-from torch import nn
+from torch import Tensor, nn
+
+from isotach.errors import InputError, require_count
 
 WARM_UP = 0.03  # share of training
 
@@ -18,21 +22,32 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def set_learning_rates(optimizer: torch.optim.Optimizer, trainer: Trainer, decay: float) -> None:
+def in_bfloat16(device: torch.device, wanted: bool = True) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, wanted and has_fast_bfloat16(device))
+
+
+def require_widths(name: str, widths: object) -> None:
+    if not isinstance(widths, Sequence) or not widths:
+        raise InputError(f"{name} must be a list such as [32,48,64]; got {widths!r}.")
+    for width in widths:
+        require_count(f"Each of {name}", width)
+
+
+def set_learning_rates(optimizer: torch.optim.Optimizer, done: float, decay: float) -> None:
     """Rise briefly, hold, and fall to zero over the last `decay` share of training."""
-    done = share_done(trainer)
     for group in optimizer.param_groups:
         peak = group.setdefault("peak_lr", group["lr"])
-        group["lr"] = peak * min(done / WARM_UP + 0.01, 1, (1 - done) / decay)
+        group["lr"] = peak * max(0, min(done / WARM_UP + 0.01, 1, (1 - done) / decay))
 
 
 def share_done(trainer: Trainer) -> float:
     """How far training has come, from 0 to 1, by whichever of its limits is nearest."""
-    shares = [trainer.global_step / max(trainer.estimated_stepping_batches, 1)]
+    done = trainer.global_step / max(trainer.estimated_stepping_batches, 1)
     for timer in trainer.callbacks:  # type: ignore[attr-defined]
         if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
-            shares.append(timer.time_elapsed() / (timer.time_elapsed() + left))
-    return min(max(shares), 1.0)
+            spent = timer.time_elapsed() / (timer.time_elapsed() + left)
+            done = max(done, trainer.strategy.broadcast(spent))  # ranks must agree
+    return min(done, 1.0)
 
 
 class BestWeights:
@@ -40,7 +55,7 @@ class BestWeights:
 
     def __init__(self, module: nn.Module) -> None:
         self.module, self.loss, self.checks_since = module, math.inf, 0
-        self.weights: dict[str, torch.Tensor] | None = None
+        self.weights: dict[str, Tensor] | None = None
 
     def check(self, loss: float) -> None:
         self.checks_since += 1
@@ -51,3 +66,71 @@ class BestWeights:
     def restore(self) -> None:
         if self.weights is not None:
             self.module.load_state_dict(self.weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "module"}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+class Scheduled(LightningModule):
+    """AdamW with clipping and a falling rate. It ends with the weights of its lowest `val_loss`.
+
+    A subclass saves the hyperparameters `learning_rate` and, if it has one, `weight_decay`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.best = BestWeights(self)
+
+    def share_of_schedule(self) -> float:
+        return share_done(self.trainer)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            [parameter for parameter in self.parameters() if parameter.requires_grad],
+            self.hparams["learning_rate"],
+            betas=(0.9, 0.98),
+            weight_decay=self.hparams.get("weight_decay", 0.0),
+            fused=True,
+        )
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        set_learning_rates(optimizer, self.share_of_schedule(), decay=0.7)
+
+    def on_validation_end(self) -> None:
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.best.check(float(self.trainer.callback_metrics["val_loss"]))
+
+    def on_train_end(self) -> None:
+        self.best.restore()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["best"] = self.best.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.best.load_state_dict(checkpoint["best"])
+
+
+class Averaged(nn.Module):
+    """Trains a network, and predicts with a moving average of its weights."""
+
+    updates: Tensor
+
+    def __init__(self, network: nn.Module, memory: int = 200) -> None:
+        super().__init__()
+        self.live, self.average = network, deepcopy(network).requires_grad_(False)
+        self.memory = memory  # steps
+        self.register_buffer("updates", torch.tensor(0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.live(x) if self.training else self.average(x)
+
+    @torch.no_grad()
+    def update(self) -> None:
+        self.updates += 1
+        weight = max(1 / self.memory, 9 / (8 + int(self.updates)))
+        torch._foreach_lerp_(list(self.average.parameters()), list(self.live.parameters()), weight)

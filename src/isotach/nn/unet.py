@@ -1,5 +1,6 @@
 """A residual U-Net for fields of any size."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from isotach.nn.padding import Edges
+from isotach.nn.padding import Edges, pad_to_multiple
 
 
 class Convolution(nn.Conv2d):
@@ -20,17 +21,18 @@ class Convolution(nn.Conv2d):
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, width: int, edges: Edges, dropout: float) -> None:
+    def __init__(self, width: int, edges: Edges, dropout: float, norm: bool) -> None:
         super().__init__()
+        self.norm = nn.GroupNorm(math.gcd(4, width), width) if norm else nn.Identity()
         self.branch = nn.Sequential(
             Convolution(width, width, edges),
             nn.SiLU(),
             nn.Dropout2d(dropout),
-            _zeroed(Convolution(width, width, edges)),
+            zeroed(Convolution(width, width, edges)),
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.branch(x)
+        return x + self.branch(self.norm(x))
 
 
 class UNet(nn.Module):
@@ -46,18 +48,21 @@ class UNet(nn.Module):
         widths: Sequence[int],
         edges: Edges = Edges(),  # noqa: B008  (frozen)
         dropout: float = 0.0,
+        norm: bool = False,
     ) -> None:
         super().__init__()
         self.stem = Convolution(inputs, widths[0], edges)
         self.encoder = nn.ModuleList(
             nn.Sequential(
-                Convolution(fine, coarse, edges, 2), ResidualBlock(coarse, edges, dropout)
+                Convolution(fine, coarse, edges, 2), ResidualBlock(coarse, edges, dropout, norm)
             )
             for fine, coarse in pairwise(widths)
         )
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
-        self.decoder = nn.ModuleList(ResidualBlock(width, edges, dropout) for width in widths[:-1])
-        self.head = _zeroed(Convolution(widths[0], outputs, edges))
+        self.decoder = nn.ModuleList(
+            ResidualBlock(width, edges, dropout, norm) for width in widths[:-1]
+        )
+        self.head = zeroed(Convolution(widths[0], outputs, edges))
         self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -71,7 +76,18 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-def _zeroed(layer: nn.Module) -> nn.Module:
+class FoldedUNet(UNet):
+    """For images: each 2×2 block of pixels is folded into channels, for a third of the cost."""
+
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], dropout: float = 0.0):
+        super().__init__(4 * inputs, 4 * outputs, widths, dropout=dropout, norm=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        folded = super().forward(functional.pixel_unshuffle(pad_to_multiple(x, 2), 2))
+        return functional.pixel_shuffle(folded, 2)[..., : x.shape[-2], : x.shape[-1]]
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer

@@ -42,14 +42,14 @@ def assimilation_report(
     )
     for k, channel in enumerate(channels):
         latest = {name: fields[k].cpu().numpy() for name, fields in diagnostics.latest.items()}
-        maps = {
-            "": {name: latest[name] for name in ("truth", "background", "analysis")},
-            "last cycle": {
+        maps = [
+            {name: latest[name] for name in ("truth", "background", "analysis")},
+            {
                 "analysis spread": diagnostics.spreads[-1][k].numpy(),
                 "background error": latest["background"] - latest["truth"],
                 "analysis error": latest["analysis"] - latest["truth"],
             },
-        }
+        ]
         caption = f"{channel.label} in the last cycle, {by_cycle.time.max():%Y-%m-%dT%H:%M}"
         report.add_figure(caption, map_rows(layout.grid, maps, channel.units))
     return report

@@ -13,7 +13,7 @@ from isotach.data.layout import Layout
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.times import HOUR, date_text, span_text, to_seconds
 from isotach.report.page import Report
-from isotach.report.plots import COLOURS, MOST_CHANNELS, map_rows, panels, plain
+from isotach.report.plots import COLOURS, MOST_CHANNELS, loss_curves, map_rows, panels, plain
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
 
 METRICS = ("rmse", "mae", "acc")
@@ -45,12 +45,13 @@ def forecast_report(
     channels = data.layout.channels[:MOST_CHANNELS]
     report.add_figure("Scores by lead", _scores_by_lead(scores, [c.label for c in channels]))
     if losses is not None:
-        report.add_figure("Loss in training", _loss_curves(losses))
+        report.add_figure("Loss in training", loss_curves(losses))
     for k, channel in enumerate(channels if example else ()):
-        maps = {}
+        maps = []
         for lead in _spread_out(example, (24,)):
             truth, forecast = (fields[k].numpy() for fields in example[lead])
-            maps[f"+{lead:g} h"] = {"truth": truth, "forecast": forecast, "error": forecast - truth}
+            row = {"truth": truth, "forecast": forecast, "error": forecast - truth}
+            maps.append({f"{name}, +{lead:g} h": field for name, field in row.items()})
         report.add_figure(
             f"{channel.label}: the forecast from {date_text(data.times('test')[0])}",
             map_rows(data.grid, maps, channel.units),
@@ -67,8 +68,8 @@ def prediction_report(forecast: xr.Dataset, trained: Layout) -> Report:
     chosen = _spread_out(leads, (24,))
     values = layout.stack(forecast.isel(time=[leads.index(lead) for lead in chosen]))
     for k, channel in enumerate(layout.channels[:MOST_CHANNELS]):
-        maps = {f"+{lead:g} h": fields[k] for lead, fields in zip(chosen, values, strict=True)}
-        report.add_figure(channel.label, map_rows(layout.grid, {"": maps}, channel.units))
+        row = {f"+{lead:g} h": fields[k] for lead, fields in zip(chosen, values, strict=True)}
+        report.add_figure(channel.label, map_rows(layout.grid, [row], channel.units))
     return report
 
 
@@ -94,20 +95,4 @@ def _scores_by_lead(scores: pd.DataFrame, labels: list[str]) -> Figure:
     for panel in axes[-1]:
         panel.set_xlabel("lead (h)")
     axes[0, 0].legend(frameon=False, fontsize=9)
-    return figure
-
-
-def _loss_curves(losses: pd.DataFrame) -> Figure:
-    figure, axes = panels(1, 1, height=3)
-    panel = axes[0, 0]
-    for colour, (name, label) in zip(
-        COLOURS, {"train_loss": "training", "val_loss": "validation"}.items(), strict=False
-    ):
-        if name in losses:
-            curve = losses.dropna(subset=name)
-            panel.plot(curve.epoch + 1, curve[name], ".-", color=colour, label=label)
-    panel.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if panel.lines:
-        panel.legend(frameon=False)
     return figure

@@ -41,17 +41,21 @@ class Report:
     notes: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
-    figures: list[tuple[str, str]] = field(default_factory=list)  # caption, PNG in base64
+    figures: list[tuple[str, str, str]] = field(default_factory=list)  # caption, format, base64
+    resampling: str = "a block bootstrap over time"
 
     def labelled(self, title: str) -> str:
         return f"{title} ({SIMULATED_LABEL})" if self.simulated else title
 
-    def add_figure(self, caption: str, figure: Figure) -> None:
+    def mark(self, figure: Figure) -> None:
         if self.simulated:  # on the image itself, which may be copied out of the page
             figure.text(0.995, 0.005, SIMULATED_LABEL, ha="right", va="bottom", color="firebrick")
+
+    def add_figure(self, caption: str, figure: Figure) -> None:
+        self.mark(figure)
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=100, pil_kwargs={"compress_level": 3})
-        self.figures.append((caption, base64.b64encode(image.getvalue()).decode()))
+        self.figures.append((caption, "png", base64.b64encode(image.getvalue()).decode()))
 
     def html(self) -> str:
         return TEMPLATES.get_template("report.html").render(report=self)

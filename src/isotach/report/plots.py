@@ -1,9 +1,11 @@
 """The two kinds of figure that reports are made of: grids of curves and grids of maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -42,44 +44,72 @@ def panels(rows: int, columns: int, height: float = 2.6) -> tuple[Figure, np.nda
     return figure, axes
 
 
-def map_rows(grid: Grid, rows: Mapping[str, Mapping[str, np.ndarray]], units: str) -> Figure:
-    """Maps by row and column. Columns named error or spread get scales of their own."""
-    columns = len(next(iter(rows.values())))
-    lon_span, lat_span = np.ptp(grid.eastward), np.ptp(grid.lat)
-    shrink = 1.0 if grid.wraps else np.cos(np.deg2rad(grid.lat.mean()))
-    shape = float(np.clip(lat_span / (lon_span * shrink), 0.4, 1.1))
-    height = 0.85 * WIDTH / columns * shape + 1.05
-    figure = Figure((WIDTH, len(rows) * height + 0.2))
-    total, lines = figure.get_figheight(), coastlines(grid.eastward.mean())
-    for j, (row_name, fields) in enumerate(rows.items()):
-        values = [field for name, field in fields.items() if not name.endswith(("error", "spread"))]
-        for i, (name, field) in enumerate(fields.items()):
-            left, width = (i + 0.13) / columns, 0.83 / columns
-            bottom = 1 - (j + 1) * height / total
-            panel = figure.add_axes((left, bottom + 0.72 / total, width, (height - 1.05) / total))
-            mesh = panel.pcolormesh(grid.eastward, grid.lat, field, **_scale(name, field, values))
-            _decorate(panel, plain(f"{name}, {row_name}" if row_name else name), lines)
-            bar = figure.add_axes((left, bottom + 0.34 / total, 0.85 * width, 0.09 / total))
-            figure.colorbar(mesh, bar, orientation="horizontal", ticks=MaxNLocator(4), format="%g")
-            bar.tick_params(labelsize=8)
-            bar.text(1.02, 0.5, plain(units), va="center", size=8, transform=bar.transAxes)
+def loss_curves(losses: pd.DataFrame) -> Figure:
+    figure, axes = panels(1, 1, height=3)
+    panel, names = axes[0, 0], {"train_loss": "training", "val_loss": "validation"}
+    for colour, (name, label) in zip(COLOURS, names.items(), strict=False):
+        if name in losses:
+            curve = losses.dropna(subset=name)
+            panel.plot(curve.epoch + 1, curve[name], ".-", color=colour, label=label)
+    panel.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if panel.lines:
+        panel.legend(frameon=False)
     return figure
 
 
-def _scale(name: str, field: np.ndarray, values: list[np.ndarray]) -> dict[str, Any]:
-    limit = np.quantile(abs(field), 0.995) or 1.0
-    if name.endswith("error"):
+def map_rows(
+    grid: Grid, rows: Sequence[Mapping[str, np.ndarray]], units: str, on_earth: bool = True
+) -> Figure:
+    """Rows of titled maps. Those in a row share a scale, apart from inputs, errors and spreads."""
+    columns = max(3, *map(len, rows))
+    lon_span, lat_span = np.ptp(grid.eastward), np.ptp(grid.lat)
+    shrink = 1.0 if grid.wraps else np.cos(np.deg2rad(grid.lat.mean()))
+    shape = float(np.clip(lat_span / (lon_span * shrink), 0.4, 1.1))
+    height = 0.83 * WIDTH / columns * shape + 1.05
+    figure = Figure((WIDTH, len(rows) * height + 0.2))
+    total, lines = figure.get_figheight(), coastlines(grid.eastward.mean())
+    for j, fields in enumerate(rows):
+        for i, (name, field) in enumerate(fields.items()):
+            left, width = (i + 0.15) / columns, 0.81 / columns
+            bottom = 1 - (j + 1) * height / total
+            panel = figure.add_axes((left, bottom + 0.72 / total, width, (height - 1.05) / total))
+            mesh = panel.pcolormesh(grid.eastward, grid.lat, field, **_scale(name, fields))
+            panel.set_title(plain(name), size=10, y=1.0)
+            if on_earth:
+                _decorate(panel, lines, ticks=6 if columns < 4 else 3)
+            else:
+                panel.set(xticks=[], yticks=[])
+            bar = figure.add_axes((left, bottom + 0.34 / total, 0.8 * width, 0.09 / total))
+            ticks = MaxNLocator(4 if columns < 4 else 3)
+            figure.colorbar(mesh, bar, orientation="horizontal", ticks=ticks, format="%g")
+            bar.tick_params(labelsize=8)
+            own_units = "" if _kind(name) == "input" else plain(units)
+            bar.text(1.02, 0.5, own_units, va="center", size=8, transform=bar.transAxes)
+    return figure
+
+
+def _kind(title: str) -> str:
+    words = title.partition(",")[0].split()
+    return "input" if words[0] == "input" else words[-1] * (words[-1] in ("error", "spread"))
+
+
+def _scale(title: str, row: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    kind = _kind(title)
+    values = np.array([field for name, field in row.items() if _kind(name) == kind])
+    limit = np.nanquantile(abs(values), 0.995) or 1.0
+    if kind == "error":
         return {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
-    if name.endswith("spread"):
+    if kind == "spread":
         return {"cmap": "Oranges", "vmin": 0, "vmax": limit}
-    low, high = np.quantile(values, [0.002, 0.998])
-    return {"cmap": "viridis", "vmin": low, "vmax": high}
+    low, high = np.nanquantile(values, [0.002, 0.998])
+    colours = colormaps["Greys" if "infrared" in title else "viridis"].with_extremes(bad="#f3c9dd")
+    return {"cmap": colours, "vmin": low, "vmax": high}
 
 
-def _decorate(panel: Axes, title: str, coasts: np.ndarray) -> None:
-    panel.set_title(title, size=10, y=1.0)
+def _decorate(panel: Axes, coasts: np.ndarray, ticks: int) -> None:
     panel.tick_params(labelsize=7)
-    panel.locator_params(nbins=6, steps=[1, 1.5, 3, 6, 10])
+    panel.locator_params(nbins=ticks, steps=[1, 1.5, 3, 6, 10])
     panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: degrees_text(x, "EW")))
     panel.yaxis.set_major_formatter(FuncFormatter(lambda y, _: degrees_text(y, "NS")))
     panel.plot(*coasts.T, color="black", linewidth=0.4, scalex=False, scaley=False)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from isotach.report.page import Cell, Table
+from isotach.scores.table import shortfalls
 
 METRIC_TITLES = {
     "rmse": "RMSE",
@@ -11,8 +12,14 @@ METRIC_TITLES = {
     "acc": "ACC",
     "crps": "CRPS",
     "spread_ratio": "spread/error",
+    "kl": "KL",
+    "psnr": "PSNR",
+    "ssim": "SSIM",
+    "fid": "FID",
+    "lpips": "LPIPS",
+    "mismatch": "mismatch",
+    "spectrum_factor": "spectrum off by",
 }
-IDEALS = {"acc": 1.0, "bss": 1.0, "spread_ratio": 1.0}  # 0 for all others
 
 
 def with_units(name: str, units: str) -> str:
@@ -24,22 +31,29 @@ def number(value: float) -> str:
 
 
 def pivot(
-    title: str, scores: pd.DataFrame, rows: list[str], column: str, *, in_terminal: bool = True
+    title: str,
+    scores: pd.DataFrame,
+    rows: list[str],
+    column: str,
+    *,
+    header: list[str] | None = None,
+    absent: str = "",
+    in_terminal: bool = True,
 ) -> Table:
     """One line for each value of `rows`. Lines that share any variable are rivals."""
     scores = scores.reset_index(drop=True)
-    shortfall = (scores.value - scores.metric.map(IDEALS).fillna(0)).abs()
+    shortfall = shortfalls(scores.metric, scores.value)
     best = shortfall == shortfall.groupby([scores.variable.map(str), scores[column]]).transform(
         "min"
     )
-    header = list(scores[column].unique())
+    header = header or list(scores[column].unique())
     lines = []
     for labels, line in scores.assign(best=best).groupby(rows, sort=False):
         cells = {
             score[column]: Cell(number(score["value"]), _interval(score), score["best"])
             for score in line.to_dict("records")
         }
-        lines.append([*map(Cell, map(str, labels)), *(cells.get(k, Cell("")) for k in header)])
+        lines.append([*map(Cell, map(str, labels)), *(cells.get(k, Cell(absent)) for k in header)])
     return Table(title, [*rows, *header], lines, len(rows), in_terminal)
 
 

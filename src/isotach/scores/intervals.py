@@ -9,18 +9,28 @@ RESAMPLES = 1000
 FEWEST_CASES = 4
 
 
-def estimate(statistic: Callable[..., np.ndarray], *terms: np.ndarray) -> np.ndarray:
+def estimate(
+    statistic: Callable[..., np.ndarray], *terms: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
     """`statistic` of the terms' means over cases, with its 95% interval: (3, ...).
 
     Terms are (case, ...), in time order. The interval is a circular block bootstrap with blocks
     of √cases (Politis and Romano 1992); it is NaN where there are too few cases for one.
+    With `groups`, a label for each case, whole groups are resampled instead.
     """
     value = statistic(*(term.mean(0) for term in terms))
-    if len(terms[0]) < FEWEST_CASES:
+    if len(terms[0] if groups is None else set(groups)) < FEWEST_CASES:
         return np.stack([value, value * np.nan, value * np.nan])
-    weights = _resampling_weights(len(terms[0]))
+    weights = _resampling_weights(len(terms[0])) if groups is None else _group_weights(groups)
     resampled = statistic(*(np.tensordot(weights, term, 1) for term in terms))
     return np.stack([value, *np.quantile(resampled, [0.025, 0.975], axis=0)])
+
+
+def _group_weights(groups: np.ndarray) -> np.ndarray:
+    names, group = np.unique(groups, return_inverse=True)
+    equal = np.full(len(names), 1 / len(names))
+    drawn = np.random.default_rng(0).multinomial(len(names), equal, RESAMPLES)[:, group]
+    return drawn / drawn.sum(1, keepdims=True)
 
 
 @lru_cache(maxsize=1)

@@ -20,15 +20,27 @@ FORMULAS: dict[str, tuple[tuple[str, ...], Any]] = {
     "spread_ratio": (("variance", "squared"), lambda v, s: np.sqrt(v / np.maximum(s, 1e-300))),
 }
 DIMENSIONLESS = {"acc", "spread_ratio"}
+HIGHER_IS_BETTER = {"acc", "bss", "psnr", "ssim"}
+IDEALS = {"spread_ratio": 1.0, "peak_wind_bias": 0.0}  # for all others, lower is better
+
+
+def shortfalls(metrics: pd.Series, values: pd.Series) -> pd.Series:
+    """The scores turned so that lower is always better."""
+    signed = values.where(~metrics.isin(HIGHER_IS_BETTER), -values)
+    return signed.where(~metrics.isin(IDEALS), (values - metrics.map(IDEALS)).abs())
 
 
 def field_rows(
-    cases: Mapping[str, np.ndarray], labels: Sequence[str], units: Sequence[str], **keys: object
+    cases: Mapping[str, np.ndarray],
+    labels: Sequence[str],
+    units: Sequence[str],
+    groups: np.ndarray | None = None,
+    **keys: Any,
 ) -> Iterator[dict[str, object]]:
     """A row for each variable and each metric that the terms, (case, variable), allow."""
     for metric, (names, formula) in FORMULAS.items():
         if cases.keys() >= set(names):
-            estimates = estimate(formula, *(cases[name] for name in names)).T
+            estimates = estimate(formula, *(cases[name] for name in names), groups=groups).T
             for label, unit, (value, low, high) in zip(labels, units, estimates, strict=True):
                 unit = "1" if metric in DIMENSIONLESS else unit
                 row = {"variable": label, "metric": metric, "units": unit}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
+from lightning.fabric.utilities import move_data_to_device
 
 from isotach.data.fields import find_files
 from isotach.errors import InputError
@@ -17,18 +18,25 @@ from isotach.forecast.unet import UNetForecaster
 from isotach.maptyping.batch_som import BatchSOMTyping
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.soft_som import SoftSOMTyping
+from isotach.retrieval.cddpm import CDDPM
+from isotach.retrieval.cnn import CNN, SENet
+from isotach.retrieval.model import RetrievalModel
+from isotach.retrieval.published_diffusion import DDPM, PaperCDDPM
+from isotach.retrieval.unet import DressedUNet, UNetRegression
 
 FORMAT_VERSION = 1
 OWN_MODELS: dict[str, tuple[Any, ...]] = {
     "forecast": (UNetForecaster, ThesisForecaster),
     "maptyping": (SoftSOMTyping, BatchSOMTyping),
+    "retrieval": (CDDPM, PaperCDDPM, DDPM, CNN, SENet, UNetRegression, DressedUNet),
 }
-Model = TransitionModel | TypingModel
+FAMILIES = {"forecast": TransitionModel, "maptyping": TypingModel, "retrieval": RetrievalModel}
+Model = TransitionModel | TypingModel | RetrievalModel
 Kind = TypeVar("Kind")
 
 
 def family_of(model: Model) -> str:
-    return "forecast" if isinstance(model, TransitionModel) else "maptyping"
+    return next(family for family, kind in FAMILIES.items() if isinstance(model, kind))
 
 
 def save(model: Model, path: Path) -> None:
@@ -39,7 +47,7 @@ def save(model: Model, path: Path) -> None:
         "model": model.name if own else f"{type(model).__module__}.{type(model).__qualname__}",
         "settings": {name: value for name, value in model.hparams.items() if name != "summary"},
         "summary": model.summary.to_plain(),
-        "state_dict": {name: value.cpu() for name, value in model.state_dict().items()},
+        "state_dict": move_data_to_device(dict(model.state_dict()), "cpu"),
     }
     with written_whole(path) as scratch:
         torch.save(content, scratch)

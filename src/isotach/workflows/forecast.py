@@ -40,9 +40,7 @@ def train_forecast(
     with quiet_trainer(trainer, "Training", log_to=run.path) as fitting:
         fitting.fit(module, *loaders)
     checkpoint.save(module, run.result("model.ckpt"))
-    log = run.path / "metrics.csv"
-    losses = pd.read_csv(log) if log.exists() else None
-    return _score(module, data, run, trainer, max_lead_hours, losses)
+    return _score(module, data, run, trainer, max_lead_hours, run.losses())
 
 
 def evaluate_forecast(

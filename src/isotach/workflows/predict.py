@@ -1,5 +1,6 @@
 """Run a trained model on new fields."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,23 @@ from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.stations.reports import open_observations
 from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes
-from isotach.errors import DivergenceError, InputError, require_positive
+from isotach.errors import DivergenceError, InputError, listing, require_count, require_positive
 from isotach.forecast.transition import TransitionModel
 from isotach.maptyping.model import TypingModel
 from isotach.progress import say, tracked
 from isotach.report.forecast import prediction_report
+from isotach.retrieval.model import RetrievalModel
 from isotach.workflows import checkpoint
+from isotach.workflows.estimate import write_estimates
 from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import station_outlook, write_warnings
 from isotach.workflows.trainer import TrainerOptions, device_for
+
+SETTINGS = {
+    "forecast": ("start", "lead_hours"),
+    "maptyping": ("start", "lead_hours", "observations"),
+    "retrieval": ("center", "members", "steps"),
+}
 
 
 @torch.no_grad()
@@ -71,26 +80,38 @@ def predict(
     lead_hours: float | None = None,
     observations: Source | None = None,
     utc_offset: float | None = None,
+    center: Sequence[float] | None = None,
+    members: int | None = None,
+    steps: int | None = None,
     trainer: TrainerOptions = None,
+    seed: int = 0,
 ) -> xr.Dataset | pd.DataFrame:
-    """Write and return a transition model's forecast, or the warnings of map-typing models."""
-    files, fields = find_files(ckpt), as_fields(input)
+    """Write and return what the model's family gives: a forecast, warnings or estimates."""
+    require_count("seed", seed, least=0)
+    torch.manual_seed(seed)
+    files = find_files(ckpt)
     models = [checkpoint.load(file, model_class) for file in files]
     for file in files:
         run.keep(file)
-    span: dict[str, Any] = {"start": start} | (
-        {} if lead_hours is None else {"lead_hours": lead_hours}
-    )
+    model, family = models[0], checkpoint.family_of(models[0])
+    given = {"start": start, "lead_hours": lead_hours, "observations": observations}
+    for name, value in (given | {"center": center, "members": members, "steps": steps}).items():
+        if value is not None and name not in SETTINGS[family]:
+            raise InputError(f"A {family} model takes no {name}, only {listing(SETTINGS[family])}.")
     typing = [model for model in models if isinstance(model, TypingModel)]
-    if len(typing) == len(models):
+    if len(models) > max(1, len(typing)):
+        raise InputError("Only map typing takes several checkpoints.")
+    if isinstance(model, RetrievalModel):
+        model.set_sampling(members, steps)
+        return write_estimates(model.to(device_for(trainer)), input, run, center)
+    fields = as_fields(input)
+    span: dict[str, Any] = {k: given[k] for k in ("start", "lead_hours") if given[k] is not None}
+    if isinstance(model, TypingModel):
         reports = (
             None if observations is None else open_observations(observations, None, utc_offset)
         )
         outlooks = [station_outlook(model, fields, reports=reports, **span) for model in typing]
         return write_warnings(outlooks, fields, run)
-    model = models[0]
-    if len(models) > 1 or observations is not None or not isinstance(model, TransitionModel):
-        raise InputError("Only map typing takes several checkpoints, or observations.")
     result = forecast(model.to(device_for(trainer)), fields, **span)
     run.start({})
     run.write_fields("forecast.nc", result, simulated=SIMULATED in result.attrs)

@@ -1,7 +1,10 @@
 """The folder that a job writes to."""
 
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -16,7 +19,7 @@ from isotach.report.terminal import print_tables
 RESULTS = (
     *("model.ckpt", "report.html", "scores.csv", "analysis.nc", "forecast.nc", "cycles.csv"),
     *("probabilities.csv", "station_scores.csv", "types.csv", "flags.csv", "atlas.html"),
-    *("warnings.csv", "matches.csv", "site"),
+    *("warnings.csv", "matches.csv", "site", "estimates.nc", "pairs.nc", "dropped.csv"),
 )
 
 
@@ -71,11 +74,30 @@ class RunFolder:
         write_text(self.result(name), as_csv(table))
 
     def write_fields(self, name: str, fields: xr.Dataset, *, simulated: bool) -> None:
-        fields.time.attrs["standard_name"] = "time"
-        fields.attrs |= {"source": "Isotach"} | ({SIMULATED: "true"} if simulated else {})
-        encoding = {axis: {"_FillValue": None} for axis in fields.coords}
-        with written_whole(self.result(name)) as scratch:
-            fields.to_netcdf(scratch, engine="netcdf4", encoding=encoding)
+        write_netcdf(
+            fields.assign_attrs({SIMULATED: "true"} if simulated else {}), self.result(name)
+        )
+
+    def write_parts(self, name: str, parts: Iterable[xr.Dataset], dim: str) -> Path:
+        """Write a dataset that may not fit in memory."""
+        with TemporaryDirectory(dir=self.path, prefix=".") as folder:
+            files = [write_netcdf(part, Path(folder, f"{k}.nc")) for k, part in enumerate(parts)]
+            return self.join_parts(name, files, dim)
+
+    def join_parts(self, name: str, files: Sequence[Path], dim: str) -> Path:
+        joining: dict[str, Any] = {
+            "data_vars": "minimal",
+            "coords": "minimal",
+            "compat": "override",
+        }
+        with xr.open_mfdataset(files, combine="nested", concat_dim=dim, **joining) as whole:
+            for label in [label for label, x in whole.variables.items() if x.ndim == 1]:
+                whole[label].load()  # text and times need all their values to be encoded
+            return write_netcdf(whole.drop_encoding(), self.result(name))
+
+    def losses(self) -> pd.DataFrame | None:
+        log = self.path / "metrics.csv"
+        return pd.read_csv(log) if log.exists() else None
 
     def finish(self, report: Report) -> None:
         write_text(self.result("report.html"), report.html())
@@ -85,6 +107,15 @@ class RunFolder:
     def _write_config(self) -> None:
         if self.config:
             write_text(self.path / "config.yaml", self.config)
+
+
+def write_netcdf(fields: xr.Dataset, path: Path) -> Path:
+    fields = fields.assign_attrs(source="Isotach")
+    fields.time.attrs["standard_name"] = "time"
+    encoding = {axis: {"_FillValue": None} for axis in fields.coords}
+    with written_whole(path) as scratch:
+        fields.to_netcdf(scratch, engine="netcdf4", encoding=encoding)
+    return path
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ NEEDLESS_ADVICE = (
     ".*exists and is not empty",
     ".*`training_step` returned `None`",
     ".*LeafSpec",
+    ".*module.s. in eval mode",
 )
 
 
@@ -31,7 +33,8 @@ class ShowProgress(Callback):
         self.description = description
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.progress = Progress(self.description, int(trainer.estimated_stepping_batches))
+        steps = trainer.estimated_stepping_batches  # endless if only max_time limits it
+        self.progress = Progress(self.description, int(steps) if 0 <= steps < math.inf else None)
 
     def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.progress = Progress(self.description, int(sum(trainer.num_test_batches)))

@@ -1,5 +1,6 @@
 """The built-in data: quasi-geostrophic flow dressed as northern mid-latitude weather."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,17 @@ ROWS, COLUMNS, STEP, SPIN_UP_DAYS = 24, 64, 6 * HOUR, 60
 CORIOLIS, GRAVITY, DENSITY = 1e-4, 9.80665, 1.2
 
 
-def cached_atmosphere(days: int = 120, seed: int = 0) -> Path:
-    path = user_cache_path("isotach") / f"atmosphere-{RECIPE}-{days}d-seed{seed}.nc"
+def cached(name: str, simulate: Callable[[], xr.Dataset]) -> Path:
+    path = user_cache_path("isotach") / f"{name}.nc"
     if not path.exists():
         with written_whole(path) as scratch:
-            simulate_atmosphere(days, seed).to_netcdf(scratch)
+            simulate().to_netcdf(scratch)
     return path
+
+
+def cached_atmosphere(days: int = 120, seed: int = 0) -> Path:
+    name = f"atmosphere-{RECIPE}-{days}d-seed{seed}"
+    return cached(name, lambda: simulate_atmosphere(days, seed))
 
 
 def simulate_atmosphere(days: int = 120, seed: int = 0) -> xr.Dataset:

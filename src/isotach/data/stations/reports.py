@@ -141,7 +141,9 @@ def _set_aside_impossible(reports: pd.DataFrame) -> Mapping[str, int]:
         impossible = (reports[name] < low) | (reports[name] > high)
         if impossible.sum() > reports[name].count() / 2:
             example = reports[name][impossible].iloc[0]
-            raise InputError(f"Most values of {name} are impossible, as {example:g}. Check the units.")
+            raise InputError(
+                f"Most values of {name} are impossible, as {example:g}. Check the units."
+            )
         if impossible.any():
             counts[name] = int(impossible.sum())
             reports.loc[impossible, name] = np.nan

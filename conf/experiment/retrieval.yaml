@@ -1,0 +1,15 @@
+# @package _global_
+# Estimate surface fields from satellite images. The scores to reach are in docs/results.md.
+defaults:
+  - override /workflow: retrieval
+  - override /data: pairs
+  - override /model: cddpm
+  - _self_
+
+period: test # val, for tuning
+cases: null # score only so many samples, evenly spaced
+perceptual: true # FID and LPIPS, whose weights come from Hugging Face
+members: null # to evaluate with other than the checkpoint's
+steps: null
+trainer:
+  max_epochs: 40

@@ -1,0 +1,6 @@
+defaults:
+  - unet: retrieval
+  - _self_
+
+_target_: isotach.retrieval.unet.DressedUNet
+members: 32

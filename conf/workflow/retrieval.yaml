@@ -1,0 +1,2 @@
+train: isotach.workflows.retrieval.train_retrieval
+evaluate: isotach.workflows.retrieval.evaluate_retrieval

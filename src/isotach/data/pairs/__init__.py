@@ -1,0 +1,1 @@
+"""Paired samples, (sample, y, x): what every retrieval model trains on."""

@@ -1,0 +1,90 @@
+"""What a retrieval model remembers of its data."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from isotach.data.layout import Channel
+from isotach.errors import InputError
+
+COORDINATES = {"lat": "degrees_north", "lon": "degrees_east"}  # may be inputs, like any variable
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """For each channel: extremes, mean, standard deviation, and typical step between pixels."""
+
+    low: list[float]
+    high: list[float]
+    mean: list[float]
+    std: list[float]
+    slope: list[float]
+
+    @classmethod
+    def fit(cls, blocks: Iterable[Tensor], channels: Iterable[Channel]) -> Self:
+        """From blocks of (sample, channel, y, x), passing over what is missing."""
+        extremes, sums = [], []
+        for block in blocks:
+            x = block.double().transpose(0, 1)
+            steps = torch.cat([x.diff(dim=dim).flatten(1) for dim in (-2, -1)], 1)
+            x = x.flatten(1)
+            extremes.append(torch.stack([x, -x]).nan_to_num(torch.inf).amin(2))
+            terms = x.isfinite(), x, x.square(), steps.isfinite(), steps.square()
+            sums.append(torch.stack([term.double().nansum(1) for term in terms]))
+        count, total, squares, pairs, slopes = torch.stack(sums).sum(0)
+        for channel, values in zip(channels, count, strict=True):
+            if not values:
+                raise InputError(f"{channel.label} is missing in every training sample.")
+        low, high = torch.stack(extremes).amin(0) * torch.tensor([[1], [-1]])
+        varies, mean = high > low, total / count
+        std = torch.where(varies, (squares / count - mean**2).clamp(min=1e-30).sqrt(), 1)
+        slope = torch.maximum((slopes / pairs.clamp(min=1)).sqrt(), 1e-4 * std)
+        return cls(*(x.tolist() for x in (low, high.where(varies, low + 1), mean, std, slope)))
+
+    def tensor(self, name: str) -> Tensor:
+        return torch.tensor(getattr(self, name))[:, None, None]
+
+
+@dataclass(frozen=True)
+class PairSummary:
+    inputs: tuple[Channel, ...]
+    targets: tuple[Channel, ...]
+    input_ranges: Ranges
+    target_ranges: Ranges
+    shape: tuple[int, int]
+    spacing: tuple[float, float]  # degrees between rows, and between columns
+    simulated: bool
+    split: dict[str, Any]  # what tells the training, validation and test data apart
+    fills_gaps: bool = False  # the first inputs are the targets, with holes
+    mirror_south: bool = False
+    # If all samples share one box: its lat and lon, and each target's mean field.
+    box: dict[str, Tensor] = field(default_factory=dict)
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        built: dict[str, Any] = {}
+        for side in ("input", "target"):
+            built[f"{side}s"] = tuple(Channel(**channel) for channel in plain[f"{side}s"])
+            built[f"{side}_ranges"] = Ranges(**plain[f"{side}_ranges"])
+        return cls(**plain | built)
+
+    @property
+    def wind(self) -> list[int]:
+        """The positions of the eastward and northward wind among the targets, if both are there."""
+        parts = [
+            [k for k, channel in enumerate(self.targets) if is_component(channel, direction)]
+            for direction in ("eastward", "northward")
+        ]
+        return [parts[0][0], parts[1][0]] if all(parts) else []
+
+
+def is_component(channel: Channel, direction: str) -> bool:
+    letter = {"eastward": "u", "northward": "v"}[direction]
+    names = letter, f"{letter}10", f"10{letter}", f"{letter}100", f"{letter}wnd", f"{letter}as"
+    return channel.attrs.get("standard_name") == f"{direction}_wind" or channel.variable in names

@@ -1,0 +1,1 @@
+"""The Digital Typhoon archive, and its images paired with gridded fields."""

@@ -1,0 +1,52 @@
+"""Muon (Jordan et al. 2024) for convolution kernels, which torch's own does not take."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from isotach.nn.training import has_fast_bfloat16
+
+MOMENTUM, ROUNDS = 0.9, 5
+RATE_FACTOR = 6  # over AdamW's, for steps of about the same effect
+
+
+class Muon(torch.optim.AdamW):
+    """`kernels` follow their momentum with its singular values set to one; the rest, AdamW."""
+
+    def __init__(
+        self, kernels: Iterable[Tensor], others: Iterable[Tensor], lr: float, weight_decay: float
+    ) -> None:
+        groups = [{"params": list(others)}, {"params": list(kernels), "lr": RATE_FACTOR * lr}]
+        super().__init__(groups, lr, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        group = self.param_groups[1]
+        for kernel in group["params"]:
+            if kernel.grad is not None:
+                self._move(kernel, group["lr"], group["weight_decay"])
+                kernel.grad = None  # so that AdamW passes over it
+        super().step()
+        return loss
+
+    @torch.no_grad()
+    def _move(self, kernel: Any, rate: float, decay: float) -> None:
+        state = self.state[kernel]
+        if not state:
+            state.update(momentum=torch.zeros_like(kernel), step=kernel.new_zeros(()))
+        ahead = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM)
+        ahead = ahead.movedim(1, -1)  # flat without a copy, since kernels are channels-last
+        move = orthogonalized(ahead.flatten(1)).view(ahead.shape).movedim(-1, 1)
+        kernel.mul_(1 - rate * decay).sub_(move, alpha=rate)
+
+
+def orthogonalized(matrix: Tensor) -> Tensor:
+    """About U Vᵀ for the matrix U S Vᵀ, by Newton-Schulz iteration."""
+    x = matrix / (matrix.norm() + 1e-12)
+    x = x.bfloat16() if has_fast_bfloat16(x.device) else x
+    for _ in range(ROUNDS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x

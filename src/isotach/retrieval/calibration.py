@@ -1,0 +1,48 @@
+"""Fit an ensemble's spread to the errors of validation. Fields are (sample, target, y, x)."""
+
+import torch
+from torch import Tensor
+
+from isotach.retrieval.model import channel_means
+from isotach.scores.spectra import CosineTransform
+
+ROUNDS = 8
+PRIOR_COEFFICIENTS = 30  # so many values' worth of belief that the network needs no correction
+
+
+def fit_trust(transform: CosineTransform, output: Tensor, truth: Tensor) -> Tensor:
+    """The least-squares factor from `output` to `truth` in each half octave, (target, ring)."""
+    bands = transform.half_octaves()
+    own, both, apart = (
+        transform.power(x).mean(0) @ bands for x in (output, output + truth, output - truth)
+    )
+    member_of = (bands > 0).float()
+    count = len(output) * transform.counts.float() @ member_of
+    slope = ((both - apart) / 4 / own).nan_to_num(1, 1, 1).clamp(0, 1.5)
+    return (1 + (slope - 1) * count / (count + PRIOR_COEFFICIENTS)) @ member_of.T
+
+
+def fit_size_exponent(errors: Tensor, log_size: Tensor, unknown: Tensor) -> Tensor:
+    """The b for which errors of a size proportional to σᵇ are likeliest, (target, 1, 1)."""
+    exponents = torch.linspace(0, 1.5, 16, device=errors.device)
+    surprises = [
+        channel_means(errors.abs() / (b * log_size).exp(), unknown).log()
+        + b * channel_means(log_size, unknown)
+        for b in exponents
+    ]
+    return exponents[torch.stack(surprises).argmin(0)][:, None, None]
+
+
+def fit_gains(
+    transform: CosineTransform, white: Tensor, sizes: Tensor, errors: Tensor, gains: Tensor
+) -> Tensor:
+    """Gains by ring with which sizes · filter(white) has the errors' power in every half octave.
+
+    `white` has members first. Equal power at all scales makes the spread equal the error.
+    """
+    bands = transform.half_octaves()
+    wanted = transform.power(errors).mean(0) @ bands
+    for _ in range(ROUNDS):  # multiplying by the sizes mixes neighbouring scales
+        power = transform.power(sizes * transform.filter(white, gains)).mean((0, 1)) @ bands
+        gains = gains * ((wanted / power.clamp(min=1e-30)).sqrt() @ (bands > 0).float().T)
+    return gains

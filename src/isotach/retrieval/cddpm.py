@@ -1,0 +1,181 @@
+"""The default: diffusion of what a regression leaves unexplained.
+
+A member is μ + σ · colour(z). A U-Net gives the mean μ and the size σ of its own error. Dividing
+the error by σ and flattening its spectrum leaves a field z that is nearly white noise. Diffusion
+has little left to do with that, so a small network and a few steps are enough.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from isotach.data.pairs.samples import Pairs
+from isotach.data.pairs.summary import PairSummary
+from isotach.errors import require_between
+from isotach.nn.training import Averaged, BestWeights, in_bfloat16, require_widths, share_done
+from isotach.nn.unet import FoldedUNet
+from isotach.retrieval.calibration import fit_gains, fit_size_exponent
+from isotach.retrieval.model import channel_means
+from isotach.retrieval.samplers import multistep
+from isotach.retrieval.unet import UNetRegression
+
+SIZE_LOSS_WEIGHT = 0.1
+SPECTRUM_BATCHES = 24
+CALIBRATION_FIELDS = 256
+
+
+class Regression(NamedTuple):
+    mean: Tensor  # in the file's units
+    log_size: Tensor  # of the error, in standard deviations
+    unknown: Tensor
+    context: Tensor  # what the denoiser is shown
+
+
+class CDDPM(UNetRegression):
+    """
+    Args:
+        mean_share: The share of training that goes to the regression. The denoiser gets the rest.
+        steps: Calls of the denoiser for each member. The regression is called once for all.
+    """
+
+    name = "cddpm"
+    outputs_per_target = 2
+    denoising_from: Tensor  # the share of training at which the regression was done
+    amplitudes: Tensor  # of the errors over σ in training, (target, ring)
+    gains: Tensor  # what validation makes of them
+    size_exponent: Tensor
+
+    def __init__(
+        self,
+        summary: PairSummary,
+        *,
+        denoiser_widths: Sequence[int] = (32, 48),
+        mean_share: float = 0.8,
+        steps: int = 9,
+        members: int = 32,
+        **settings: Any,
+    ) -> None:
+        super().__init__(summary, **settings)
+        self.hparams.update(
+            denoiser_widths=denoiser_widths, mean_share=mean_share, steps=steps, members=members
+        )
+        self.check_settings()
+        require_widths("model.denoiser_widths", denoiser_widths)
+        require_between("model.mean_share", mean_share, 0.05, 0.95)
+        shown = 3 * self.channels + 2 + self.conditioning.features
+        self.denoiser = Averaged(FoldedUNet(shown, self.channels, denoiser_widths), memory=100)
+        for name in ("amplitudes", "gains"):
+            self.register_buffer(name, torch.ones(self.channels, len(self.transform.counts)))
+        self.register_buffer("size_exponent", torch.ones(self.channels, 1, 1))
+        self.register_buffer("denoising_from", torch.tensor(0.0))
+
+    def regression(self, inputs: Tensor) -> Regression:
+        mean, log_size, features = self.regress(inputs)
+        log_size = (log_size - 1).clamp(-8, 3)
+        context = torch.cat([(mean - self.usual) / self.std, log_size + 1, features], 1)
+        return Regression(mean, log_size, self.unknown(inputs), context)
+
+    def velocity(self, x: Tensor, angle: Tensor, given: Regression) -> Tensor:
+        """v for (member, batch, target, y, x) at the angles (batch or 1, 1, 1, 1)."""
+        clock = torch.cat([angle.cos(), angle.sin()], 1).expand(*x.shape[:2], 2, *x.shape[3:])
+        shown = torch.cat([x, clock, given.context.expand(len(x), -1, -1, -1, -1)], 2)
+        with in_bfloat16(x.device):
+            velocity = self.denoiser(shown.flatten(0, 1))
+        return velocity.unflatten(0, x.shape[:2]) * given.unknown
+
+    def white_members(self, given: Regression, members: int) -> Tensor:
+        noise = torch.randn(members, *given.mean.shape, device=self.device)
+
+        def velocity(x: Tensor, angle: float) -> Tensor:
+            return self.velocity(x, x.new_full((1, 1, 1, 1), angle), given).float()
+
+        return multistep(velocity, noise, self.hparams["steps"])
+
+    def draw(self, inputs: Tensor, members: int) -> Tensor:
+        given = self.regression(inputs)
+        errors = self.transform.filter(self.white_members(given, members), self.gains)
+        return given.mean + self.std * (self.size_exponent * given.log_size).exp() * errors
+
+    def relative_errors(self, pairs: Pairs, given: Regression) -> Tensor:
+        """The errors over σ. Known pixels have none, so noise of the same spectrum stands in."""
+        errors = (pairs.targets - given.mean) / self.std / given.log_size.exp()
+        return errors.where(
+            given.unknown, self.transform.filter(torch.randn_like(errors), self.amplitudes)
+        )
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        return self.denoising_loss(pairs) if self.denoising_from else self.regression_loss(pairs)
+
+    def regression_loss(self, pairs: Pairs) -> Tensor:
+        given = self.regression(pairs.inputs)
+        loss = self.error(pairs, given.mean)
+        if not self.training:
+            return loss
+        # A Laplace likelihood: its scale is the mean absolute error, which outliers move little.
+        misses = ((pairs.targets - given.mean) / self.std).detach().abs()
+        surprise = channel_means(misses / given.log_size.exp() + given.log_size, given.unknown)
+        size_loss = SIZE_LOSS_WEIGHT * loss.detach() * surprise.mean()
+        return loss + size_loss - size_loss.detach()
+
+    def denoising_loss(self, pairs: Pairs) -> Tensor:
+        with torch.no_grad():
+            self.network.eval()  # the regression is finished
+            given = self.regression(pairs.inputs)
+            clean = self.transform.filter(self.relative_errors(pairs, given), 1 / self.amplitudes)
+        noise = torch.randn_like(clean)
+        angle = torch.pi / 2 * torch.rand(len(clean), 1, 1, 1, device=self.device)
+        velocity = self.velocity((angle.cos() * clean + angle.sin() * noise)[None], angle, given)[0]
+        target = angle.cos() * noise - angle.sin() * clean
+        return channel_means((velocity - target).square(), given.unknown).mean()
+
+    def share_of_schedule(self) -> float:
+        done, start = share_done(self.trainer), float(self.denoising_from)
+        return (done - start) / max(1 - start, 1e-9) if start else done / self.hparams["mean_share"]
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        (self.denoiser if self.denoising_from else self.network).update()
+        if not self.denoising_from and self.share_of_schedule() >= 1:
+            self.finish_regression()
+
+    def on_train_end(self) -> None:
+        if not self.denoising_from:
+            self.finish_regression()
+        super().on_train_end()
+
+    @torch.no_grad()
+    def finish_regression(self) -> None:
+        """Keep the best regression, and measure the spectrum of its errors in training."""
+        self.eval()
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        validation = [self.on_device(pairs) for pairs in data.val_dataloader()]
+        losses = [self.loss(pairs) * len(pairs.cases) for pairs in validation]
+        self.best.check(float(sum(losses)) / sum(len(pairs.cases) for pairs in validation))
+        self.best.restore()
+        self.best = BestWeights(self)
+        blocks = data.pairs("train").blocks(SPECTRUM_BATCHES * 8)
+        seen = [(pairs, self.regression(pairs.inputs)) for pairs in map(self.on_device, blocks)]
+        for _ in range(12 if self.summary.fills_gaps else 1):  # the stand-in noise must settle
+            power = torch.cat([self.transform.power(self.relative_errors(*one)) for one in seen])
+            self.amplitudes = power.mean(0).sqrt().clamp(min=1e-4)
+        self.amplitudes = self.trainer.strategy.broadcast(self.amplitudes.cpu()).to(self.device)
+        self.denoising_from.fill_(max(share_done(self.trainer), 1e-6))
+        self.train()
+
+    @torch.no_grad()
+    def calibrate(self, validation: DataLoader[Pairs]) -> None:
+        """Errors are larger on new storms than in training, and σ foresees them less well."""
+        super().calibrate(validation)
+        members = -(-CALIBRATION_FIELDS // len(validation.sampler))  # type: ignore[arg-type]
+        parts = []
+        for pairs in map(self.on_device, validation):
+            given = self.regression(pairs.inputs)
+            errors = (pairs.targets - given.mean) / self.std * given.unknown
+            white = self.white_members(given, members).movedim(0, 1)
+            parts.append((errors, given.log_size, given.unknown, white))
+        errors, log_size, unknown, white = map(torch.cat, zip(*parts, strict=True))
+        self.size_exponent = fit_size_exponent(errors, log_size, unknown)
+        sizes = (self.size_exponent * log_size).exp() * unknown
+        self.gains = fit_gains(self.transform, white.movedim(1, 0), sizes, errors, self.amplitudes)

@@ -1,0 +1,61 @@
+"""What every retrieval network is shown of its inputs."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from isotach.data.pairs.summary import COORDINATES, PairSummary
+
+
+def fill_holes(fields: Tensor) -> Tensor:
+    """Replace NaN in (batch, channel, y, x) smoothly, from coarse scales to fine."""
+    known = fields.isfinite()
+    if known.all() or max(fields.shape[-2:]) == 1:
+        return fields.nan_to_num()
+    half = -(-fields.shape[-2] // 2), -(-fields.shape[-1] // 2)
+    total, cover = (
+        functional.adaptive_avg_pool2d(x, half) for x in (fields.nan_to_num(), known.float())
+    )
+    guess = functional.interpolate(fill_holes(total / cover), fields.shape[-2:], mode="bilinear")
+    around = functional.pad(fields.where(known, guess), (1, 1, 1, 1), "replicate")
+    return fields.where(known, functional.avg_pool2d(around, 3, stride=1))
+
+
+class Conditioning(nn.Module):
+    """Inputs in the file's units → (batch, features, y, x).
+
+    First come the standardized inputs with their holes filled. Then come their slopes, where they
+    are known, each pixel's place and, for a fixed box, the targets' mean fields.
+    """
+
+    mean: Tensor
+    std: Tensor
+    slope: Tensor
+    maps: Tensor
+
+    def __init__(self, summary: PairSummary) -> None:
+        super().__init__()
+        self.gridded = [k for k, c in enumerate(summary.inputs) if c.variable not in COORDINATES]
+        mean, std, slope = map(summary.input_ranges.tensor, ("mean", "std", "slope"))
+        axes = (torch.linspace(-1, 1, side) for side in summary.shape)
+        maps = torch.stack(torch.meshgrid(*axes, indexing="ij"))
+        if summary.box:
+            usual = summary.box["mean"] - summary.target_ranges.tensor("mean")
+            maps = torch.cat([maps, (usual / summary.target_ranges.tensor("std")).asinh()])
+        held = {"mean": mean, "std": std, "slope": (slope / std)[self.gridded], "maps": maps}
+        for name, value in held.items():
+            self.register_buffer(name, value, persistent=False)
+        self.features = len(summary.inputs) + 3 * len(self.gridded) + len(maps)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        filled = fill_holes((inputs - self.mean) / self.std)
+        slopes = torch.gradient(filled[:, self.gridded], dim=(-2, -1))
+        return torch.cat(
+            [
+                filled,
+                *((slope / self.slope).asinh() for slope in slopes),  # a core is far steeper
+                inputs[:, self.gridded].isnan(),
+                self.maps.expand(len(inputs), -1, -1, -1),
+            ],
+            1,
+        )

@@ -1,0 +1,151 @@
+"""Our U-Net trained by regression, alone and dressed with its past errors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from isotach.data.pairs.samples import Pairs
+from isotach.data.pairs.summary import PairSummary
+from isotach.nn.muon import Muon
+from isotach.nn.training import Averaged, in_bfloat16, require_widths
+from isotach.nn.unet import FoldedUNet
+from isotach.retrieval.calibration import fit_trust
+from isotach.retrieval.model import Estimator, RetrievalModel, channel_means
+from isotach.scores.spectra import CosineTransform
+
+
+class UNetRegression(RetrievalModel):
+    """Predicts the departure from a first guess: the mean field, or the smoothly filled input."""
+
+    name = "unet"
+    outputs_per_target = 1
+    usual: Tensor
+    trust: Tensor  # the factor on the network's output at each scale, (target, ring)
+
+    def __init__(
+        self,
+        summary: PairSummary,
+        *,
+        widths: Sequence[int] = (32, 48, 64, 96),
+        dropout: float = 0.1,
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.2,
+    ) -> None:
+        super().__init__(summary)
+        self.save_hyperparameters(ignore="summary", logger=False)
+        self.check_settings()
+        require_widths("model.widths", widths)
+        outputs = self.outputs_per_target * self.channels
+        self.network = Averaged(
+            FoldedUNet(self.conditioning.features, outputs, widths, dropout=dropout)
+        )
+        self.register_buffer("usual", summary.box.get("mean", self.mean), persistent=False)
+        self.transform = CosineTransform(summary.shape)
+        self.register_buffer("trust", torch.ones(self.channels, len(self.transform.counts)))
+        if summary.box:  # what terrain explains is not part of the task's scale
+            self.std = (self.std**2 - self.usual.var((1, 2), correction=0, keepdim=True)).clamp(
+                min=1e-12
+            ) ** 0.5
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        learned = {name: x for name, x in self.named_parameters() if x.requires_grad}
+        kernels = [
+            learned.pop(k) for k, x in list(learned.items()) if x.ndim == 4 and "head" not in k
+        ]
+        rate, decay = self.hparams["learning_rate"], self.hparams["weight_decay"]
+        return Muon(kernels, learned.values(), rate, decay)
+
+    def guess(self, features: Tensor) -> Tensor:
+        scaling, targets = self.conditioning, slice(self.channels)
+        if self.summary.fills_gaps:
+            return features[:, targets] * scaling.std[targets] + scaling.mean[targets]
+        return self.usual
+
+    def regress(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The expected fields in the file's units, any further outputs, and the features."""
+        features = self.conditioning(inputs)
+        with in_bfloat16(features.device):
+            outputs = self.network(features)
+        departure, further = outputs.float().tensor_split([self.channels], 1)
+        if not self.training:
+            departure = self.transform.filter(departure * self.unknown(inputs), self.trust)
+        return self.guess(features) + self.std * departure, further, features
+
+    @torch.no_grad()
+    def calibrate(self, validation: DataLoader[Pairs]) -> None:
+        """Damp the scales at which the network's output is more noise than signal."""
+        self.trust.fill_(1)
+        parts = []
+        for pairs in map(self.on_device, validation):
+            expected, _, features = self.regress(pairs.inputs)
+            fields = torch.stack([expected, pairs.targets]) - self.guess(features)
+            parts.append(fields / self.std * self.unknown(pairs.inputs))
+        self.trust = fit_trust(self.transform, *torch.cat(parts, 1))
+
+    def on_device(self, pairs: Pairs) -> Pairs:
+        return Pairs(*(part.to(self.device) for part in pairs))
+
+    def error(self, pairs: Pairs, expected: Tensor) -> Tensor:
+        """RMSE in standard deviations, averaged over the targets."""
+        squares = ((expected - pairs.targets) / self.std).square()
+        return (channel_means(squares, self.unknown(pairs.inputs)) + 1e-8).sqrt().mean()
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        return self.error(pairs, self.regress(pairs.inputs)[0])
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self.network.update()
+
+    def expected(self, inputs: Tensor) -> Tensor:
+        return self.keep_known(self.regress(inputs)[0], inputs)
+
+    def draw(self, inputs: Tensor, members: int) -> Tensor:
+        return self.expected(inputs)[None]
+
+
+class DressedUNet(UNetRegression):
+    """Each member adds the U-Net's error on one validation sample, less the errors' mean.
+
+    An error in other holes would be of no use, so for gap filling the validation sample is given
+    the very holes that are to be filled.
+    """
+
+    name = "dressed_unet"
+
+    def __init__(self, summary: PairSummary, *, members: int = 32, **settings: Any) -> None:
+        super().__init__(summary, **settings)
+        self.hparams["members"] = members
+        self.check_settings()
+        self.past: dict[str, Tensor] = {}
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        return self.past
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        self.past = state
+
+    @torch.no_grad()
+    def calibrate(self, validation: DataLoader[Pairs]) -> None:
+        super().calibrate(validation)
+        batches = [(pairs.inputs.to(self.device), pairs.targets) for pairs in validation]
+        targets = torch.cat([targets for _, targets in batches])
+        if self.summary.fills_gaps:
+            others = torch.cat([inputs[:, self.channels :].cpu() for inputs, _ in batches])
+            self.past = {"whole": torch.cat([targets, others], 1)}
+        else:
+            errors = targets - torch.cat([self.expected(inputs).cpu() for inputs, _ in batches])
+            self.past = {"errors": errors - errors.mean(0)}
+
+    def draw(self, inputs: Tensor, members: int) -> Tensor:
+        (past,) = self.past.values()
+        drawn = past[torch.randint(len(past), (members, len(inputs)))].to(inputs.device)
+        if self.summary.fills_gaps:
+            holed = drawn.masked_fill(inputs.isnan(), torch.nan).flatten(0, 1)
+            drawn = drawn[:, :, : self.channels] - self.expected(holed).unflatten(0, (members, -1))
+        return self.expected(inputs) + drawn
+
+    def rivals(self) -> dict[str, Estimator]:
+        return {UNetRegression.name: lambda inputs: self.expected(inputs)[None]}

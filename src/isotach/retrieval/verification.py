@@ -1,0 +1,197 @@
+"""Score estimates of paired samples, for several rivals at once."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from isotach.data.pairs.samples import Pairs, PairSet
+from isotach.errors import DivergenceError
+from isotach.nn.training import in_bfloat16
+from isotach.retrieval.model import Estimator, RetrievalModel
+from isotach.scores.cases import Cases
+from isotach.scores.gridded import area_mean, fair_crps
+from isotach.scores.images import image_scores
+from isotach.scores.intervals import estimate
+from isotach.scores.perceptual import Perception, frechet_distance
+from isotach.scores.spectra import CosineTransform
+from isotach.scores.table import FORMULAS, field_rows, scores_table
+
+PIXELS_PER_BATCH = 2**15
+MOST_FRAMES = 24
+
+
+class Verification(LightningModule):
+    """Run with `Trainer.test`. The first rival is the run's own, and its model sets the scaling.
+
+    The stage `estimate` is the ensemble, or its mean; `member` is its first member.
+    """
+
+    def __init__(
+        self,
+        models: list[RetrievalModel],
+        rivals: Mapping[str, Estimator],
+        pairs: PairSet,
+        chosen: np.ndarray,
+        perception: Perception | None = None,
+    ) -> None:
+        super().__init__()
+        self.models, self.first, self.summary = (
+            nn.ModuleList(models),
+            [models[0]],
+            models[0].summary,
+        )
+        self.rivals, self.pairs, self.chosen, self.perception = rivals, pairs, chosen, perception
+        self.transform = CosineTransform(self.summary.shape)
+        self.cases: dict[tuple[str, str, str], Cases] = {}  # by rival, stage and kind of term
+        self.shown = self._longest_storm()
+        self.examples: dict[int, dict[str, Tensor]] = {}  # by case: fields by name
+
+    def _longest_storm(self) -> list[int]:
+        if self.pairs.storms is None:
+            return self.chosen[:1].tolist()
+        storms = pd.Series(self.pairs.storms[self.chosen])
+        return self.chosen[storms == storms.value_counts().index[0]][:MOST_FRAMES].tolist()
+
+    def test_dataloader(self) -> DataLoader[Pairs]:
+        size = max(1, PIXELS_PER_BATCH // int(np.prod(self.summary.shape)))
+        return self.pairs.loader(batch_size=size, sampler=self.chosen.tolist())
+
+    def test_step(self, pairs: Pairs, _: int) -> None:
+        (model,) = self.first
+        scored, truth = model.unknown(pairs.inputs), pairs.targets
+        weights = pairs.areas * scored
+        weights = weights / weights.mean((2, 3), keepdim=True).clamp(min=1e-12)
+        self._keep(pairs, "truth", "estimate", "spectra", power=self.transform.power(truth))
+        self._look(pairs, "truth", "estimate", truth)
+        self._show(pairs, inputs=pairs.inputs, truth=truth)
+        for name, estimator in self.rivals.items():
+            members = estimator(pairs.inputs)
+            if not members.isfinite().all():
+                raise DivergenceError(f"The estimates of {name} are not finite.")
+            stages = {"estimate": members.mean(0)}
+            ensemble = {}
+            if (count := len(members)) > 1:
+                stages["member"] = members[0]
+                ensemble["variance"] = area_mean(members.var(0), weights) * (count + 1) / count
+                ensemble["crps"] = fair_crps(members, truth, weights=weights)
+                self._show(
+                    pairs, **{f"{name} member": members[0], f"{name} spread": members.std(0)}
+                )
+            self._show(pairs, **{name: stages["estimate"]})
+            for stage, fields in stages.items():
+                errors = {"squared": (fields - truth).square(), "absolute": (fields - truth).abs()}
+                terms = {term: area_mean(error, weights) for term, error in errors.items()}
+                is_ensemble = stage == "estimate"
+                self._keep(
+                    pairs, name, stage, "physical", **terms, **(ensemble if is_ensemble else {})
+                )
+                power = self.transform.power(fields[None] if is_ensemble else members).mean(0)
+                self._keep(pairs, name, stage, "spectra", power=power)
+                self._score_images(pairs, name, stage, fields, scored)
+
+    def _score_images(
+        self, pairs: Pairs, name: str, stage: str, fields: Tensor, scored: Tensor
+    ) -> None:
+        image, true_image = map(self.first[0].to_unit_range, (fields, pairs.targets))
+        terms = image_scores(image, true_image, scored=scored)
+        if self.perception is not None:
+            with in_bfloat16(self.device):
+                terms["lpips"] = self.perception.distance(image, true_image)
+        self._keep(pairs, name, stage, "images", **terms)
+        self._look(pairs, name, stage, fields)
+        if wind := self.summary.wind:
+            peak, true_peak = (
+                (x[:, wind].square().sum(1).sqrt() * scored[:, wind[0]]).amax((1, 2))
+                for x in (fields, pairs.targets)
+            )
+            miss = peak - true_peak
+            self._keep(pairs, name, stage, "wind", peak_wind_error=miss.abs(), peak_wind_bias=miss)
+
+    def _look(self, pairs: Pairs, name: str, stage: str, fields: Tensor) -> None:
+        if self.perception is not None:
+            with in_bfloat16(self.device):
+                features = self.perception.features(self.first[0].to_unit_range(fields))
+            self._keep(pairs, name, stage, "features", features=features)
+
+    def _keep(self, pairs: Pairs, name: str, stage: str, kind: str, **terms: Tensor) -> None:
+        if (name, stage, kind) not in self.cases:
+            self.cases[name, stage, kind] = Cases().to(self.device)
+        self.cases[name, stage, kind].update(pairs.cases, **terms)
+
+    def _show(self, pairs: Pairs, **fields: Tensor) -> None:
+        for k, case in enumerate(pairs.cases.tolist()):
+            if case in self.shown:
+                own = {name: values[k].cpu().clone() for name, values in fields.items()}
+                self.examples.setdefault(case, {}).update(own)
+
+    def terms(self, name: str, stage: str, kind: str) -> dict[str, np.ndarray]:
+        cases = self.cases.get((name, stage, kind))
+        return {k: v for k, v in (cases.compute() if cases else {}).items() if k != "time"}
+
+    def spectra(self) -> dict[tuple[str, str], np.ndarray]:
+        """The mean power of each rival and stage, (target, ring)."""
+        keys = [key for key in self.cases if key[2] == "spectra"]
+        return {key[:2]: self.terms(*key)["power"].mean(0) for key in keys}
+
+    def scores(self) -> pd.DataFrame:
+        own = next(iter(self.rivals))
+        return scores_table(
+            {"model": name, "baseline": name != own, "stage": stage} | row
+            for name, stage, kind in self.cases
+            if kind == "physical"
+            for row in self._rows(name, stage)
+        )
+
+    def _rows(self, name: str, stage: str) -> Iterator[dict[str, Any]]:
+        targets = self.summary.targets
+        groups = None if self.pairs.storms is None else self.pairs.storms[self.chosen]
+
+        def scaled(metric: str, formula: Any, *terms: np.ndarray) -> Iterator[dict[str, Any]]:
+            def with_mean(*means: np.ndarray) -> np.ndarray:
+                each = formula(*means)
+                return np.concatenate([each, each.mean(-1, keepdims=True)], -1)
+
+            figures = estimate(with_mean, *terms, groups=groups if len(terms[0]) > 1 else None).T
+            for label, figure in zip([*(c.label for c in targets), None], figures, strict=True):
+                yield _row(label, metric, "1", figure)
+
+        for metric, term in self.terms(name, stage, "images").items():
+            yield from scaled(metric, np.positive, term)
+        if (seen := self.terms(name, stage, "features")) and len(self.chosen) > 1:
+            true = self.terms("truth", "estimate", "features")["features"]
+            by_target = zip(seen["features"].swapaxes(0, 1), true.swapaxes(0, 1), strict=True)
+            distances = np.array([[frechet_distance(*sets) for sets in by_target]])
+            yield from scaled("fid", np.positive, distances)  # one case, so it has no interval
+        bands = self.transform.half_octaves()[:, 1:].cpu().numpy()
+        power, true_power = (
+            self.terms(*key, "spectra")["power"] @ bands
+            for key in ((name, stage), ("truth", "estimate"))
+        )
+        yield from scaled("spectrum_factor", _worst_factor, power, true_power)
+        physical = self.terms(name, stage, "physical")
+        units = ["unscaled" if c.units == "1" else c.units for c in targets]
+        yield from field_rows(physical, [c.label for c in targets], units, groups=groups)
+        if "crps" in physical:
+            spans = np.subtract(self.summary.target_ranges.high, self.summary.target_ranges.low)
+            yield from scaled("crps", np.positive, physical["crps"] / spans)
+            names, formula = FORMULAS["spread_ratio"]
+            yield list(scaled("spread_ratio", formula, *map(physical.__getitem__, names)))[-1]
+        for metric, term in self.terms(name, stage, "wind").items():
+            figure = estimate(np.positive, term, groups=groups)
+            yield _row(None, metric, targets[self.summary.wind[0]].units, figure)
+
+
+def _row(label: str | None, metric: str, units: str, figure: np.ndarray) -> dict[str, Any]:
+    names = {"variable": label, "metric": metric, "units": units}
+    return names | dict(zip(("value", "low", "high"), figure, strict=True))
+
+
+def _worst_factor(power: np.ndarray, true_power: np.ndarray) -> np.ndarray:
+    """The factor by which the power is off in the worst half octave."""
+    floor = 1e-12 * true_power.max(-1, keepdims=True) + 1e-300
+    return np.exp(abs(np.log((power + floor) / (true_power + floor))).max(-1))

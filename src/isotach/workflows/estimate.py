@@ -1,0 +1,148 @@
+"""Run a retrieval model on images, on paired samples or on fields with holes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import torch
+import xarray as xr
+
+from isotach.data.datamodule import as_fields
+from isotach.data.fields import Source
+from isotach.data.layout import Layout
+from isotach.data.pairs.gaps import fields_summary
+from isotach.data.pairs.samples import Samples, box_grid
+from isotach.data.pairs.summary import COORDINATES
+from isotach.data.simulated.atmosphere import SIMULATED
+from isotach.data.typhoon.archive import find_storms, is_archive
+from isotach.data.typhoon.images import INFRARED
+from isotach.data.typhoon.pairing import Pairing
+from isotach.errors import InputError, listing
+from isotach.geo.grid import Grid
+from isotach.progress import say, tracked
+from isotach.report.retrieval_maps import estimates_report
+from isotach.retrieval.filling import fill_field
+from isotach.retrieval.model import RetrievalModel
+from isotach.workflows.run_folder import RunFolder
+
+
+def estimate(
+    model: RetrievalModel, input: Source | xr.Dataset, center: Sequence[float] | None = None
+) -> xr.Dataset:
+    """Each target's mean under its own name, `<name>_spread` and `<name>_members`."""
+    dim, parts = _parts(model, input, center)
+    return xr.concat(list(parts), dim, data_vars="minimal", coords="minimal", compat="override")
+
+
+def write_estimates(
+    model: RetrievalModel,
+    input: Source | xr.Dataset,
+    run: RunFolder,
+    center: Sequence[float] | None = None,
+) -> xr.Dataset:
+    """Like `estimate`, a few samples at a time. The result is read lazily from `estimates.nc`."""
+    dim, parts = _parts(model, input, center)
+    first = next(parts)
+    run.start({})
+    path = run.write_parts("estimates.nc", chain([first], parts), dim)
+    print(f"Estimates: {path.resolve()}")
+    one = first.isel({dim: 0}).sortby(["lat", "lon"])
+    facts = {"Model": model.name, "Members": str(one.sizes["member"])}
+    grid = Grid(one.lat.values, one.lon.values)
+    run.finish(estimates_report(one, grid, facts, SIMULATED in first.attrs))
+    return xr.open_dataset(path)
+
+
+def _parts(
+    model: RetrievalModel, input: Source | xr.Dataset, center: Sequence[float] | None
+) -> tuple[str, Iterator[xr.Dataset]]:
+    if model.summary.fills_gaps:
+        return "time", _filled(model, as_fields(input))
+    fields = _from_images(model, input, center) if is_archive(input) else as_fields(input)
+    return "sample", _retrieved(model, fields)
+
+
+def _from_images(
+    model: RetrievalModel, input: object, center: Sequence[float] | None
+) -> xr.Dataset:
+    needs = {channel.variable for channel in model.summary.inputs} - COORDINATES.keys()
+    if needs != {INFRARED} or not model.summary.box:
+        raise InputError(
+            f"Raw images suit a model of one box and {INFRARED}, not {listing(needs)}."
+        )
+    if center is not None and np.shape(center) != (2,):
+        raise InputError(f"center is [latitude, longitude], not {center}.")
+    pairing = Pairing(grid := box_grid(model.summary), center=center)
+    storms = tracked(find_storms(input), "Reprojecting")  # type: ignore[arg-type]
+    pairs, frames = zip(*(pairing.pair(pairing.select(storm)) for storm in storms), strict=True)
+    reasons, counts = np.unique(np.concatenate([f.reason for f in frames]), return_counts=True)
+    dropped = listing(f"{why} ({n})" for why, n in zip(reasons, counts, strict=True) if why)
+    if not (kept := [part for part in pairs if part is not None]):
+        advice = " Give center=[lat,lon] for an image with no track." * ("no best track" in reasons)
+        raise InputError(f"No image shows the box {grid.area_text}: {dropped}.{advice}")
+    if any(reasons):
+        say(f"Images left out: {dropped}.")
+    return xr.concat(kept, "sample")
+
+
+def _retrieved(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
+    summary = model.summary
+    samples = Samples(fields, summary.mirror_south)
+    samples.require_like(summary, summary.inputs)
+    for block in tracked(samples.blocks(8 * model.members * model.channels), "Estimating"):
+        drawn = model(samples.read(summary.inputs, block).to(model.device)).cpu()
+        values = samples.turned(drawn, summary.targets, block).movedim(0, 1).numpy()
+        dims = "sample", "member", *samples.dims[1:]
+        part = fields.isel(sample=block)
+        about = [name for name in part.data_vars if part[name].dims == ("sample",)]
+        members = part[about].assign_coords(part.coords).load().drop_encoding()
+        for k, channel in enumerate(summary.targets):
+            members[channel.label] = dims, values[:, :, k], channel.attrs
+        yield _summarized(model, members, SIMULATED in fields.attrs)
+
+
+def _filled(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
+    summary, trained = model.summary, fields_summary(model.summary).layout
+    trained.require_channels(fields)
+    grid = Layout.of(fields, trained.variables).grid
+    if (
+        not np.allclose(grid.spacing, summary.spacing, 0.02)
+        or min(np.subtract(grid.shape, summary.shape)) < 0
+    ):
+        raise InputError(
+            "The model needs at least {}×{} points of {:.3g}°×{:.3g}°; ".format(
+                *summary.shape, *summary.spacing
+            )
+            + f"the data's grid is {grid}."
+        )
+    layout = Layout(trained.channels, grid, trained.level_attrs)
+    for time in tracked(range(fields.sizes["time"]), "Filling"):
+        exact = layout.stack(part := fields.isel(time=[time]), np.float64)
+        field = torch.from_numpy(exact[0]).float().to(model.device)
+        drawn = fill_field(model, field, grid, model.members).cpu().numpy()
+        values = np.where(np.isnan(exact), drawn, exact)
+        members = layout.to_dataset(values, "member", np.arange(len(values)))
+        members = members.expand_dims(time=part.time.values)
+        yield _summarized(model, members, SIMULATED in fields.attrs)
+
+
+def _summarized(model: RetrievalModel, members: xr.Dataset, simulated: bool) -> xr.Dataset:
+    result, targets = members.copy(), model.summary.targets
+    if model.summary.wind:
+        east, north = (targets[k] for k in model.summary.wind)
+        names = (c.variable if model.summary.fills_gaps else c.label for c in (east, north))
+        speed = xr.apply_ufunc(np.hypot, *(members[name] for name in names))
+        result["wind_speed"] = speed.dims, speed.values, {"units": east.units}
+        result.wind_speed.attrs["standard_name"] = "wind_speed"
+    for name in [name for name, field in result.items() if "member" in field.dims]:
+        field = result[name]
+        # Departures from the first member are exactly zero where a value was known.
+        first = field.isel(member=0, drop=True)
+        result[name] = (first + (field - first).mean("member")).assign_attrs(field.attrs)
+        result[f"{name}_members"] = field
+        if field.sizes["member"] > 1:
+            spread = (field - first).std("member", ddof=1).drop_attrs(deep=False)
+            about = {"units": field.attrs.get("units", ""), "long_name": f"spread of {name}"}
+            result[f"{name}_spread"] = spread.assign_attrs(about)
+    result.attrs = {"Conventions": "CF-1.8"}
+    return result.assign_attrs({SIMULATED: "true"} if simulated or model.summary.simulated else {})
