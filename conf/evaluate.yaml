@@ -7,5 +7,4 @@ defaults:
   - _self_
 
 seed: 0
-ckpt: ???
 model_class: null # the import path of your own model's class

@@ -7,4 +7,5 @@ defaults:
   - override /model: unet
   - _self_
 
+ckpt: ??? # for evaluate
 max_lead_hours: 120

@@ -9,6 +9,7 @@ defaults:
   - override /model: soft_som
   - _self_
 
+ckpt: ??? # for evaluate
 baselines: [gradient_som, euclidean_som, analogues, mlp] # climatology is always there
 data:
   batch_size: 128

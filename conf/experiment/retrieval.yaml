@@ -6,6 +6,7 @@ defaults:
   - override /model: cddpm
   - _self_
 
+ckpt: ??? # for evaluate
 period: test # val, for tuning
 cases: null # score only so many samples, evenly spaced
 perceptual: true # FID and LPIPS, whose weights come from Hugging Face

@@ -1,7 +1,14 @@
 _target_: isotach.assimilation.filters.EnKF
 members: 20
-cutoff_km: null # null follows the model's residuals and the spacing of the observations
-inflation: adaptive # or a factor
+inflation: adaptive # or a factor on the background
+analysis_inflation: 1.0
+rtps: 0.0
+rtpp: 0.0
+rotate: false
 model_error: 1.0
 static_share: null # null follows the model's skill
 residuals: 128
+first_spread: null # null starts from random earlier states
+cutoff_km: null # null follows the model's residuals and the observations' spacing; inf is none
+radius: null # or, in grid cells, the radius of a like Gaussian
+vertical_cutoff: null # in scale heights

@@ -4,6 +4,6 @@ defaults:
 
 _target_: isotach.retrieval.cddpm.CDDPM
 denoiser_widths: [32, 48]
-mean_share: 0.8 # of training goes to the regression
+mean_share: 0.85 # of training goes to the regression
 steps: 9
 members: 32

@@ -78,11 +78,11 @@ def test_networks():
 
     def two_cycles(**settings):
         observer = Network(**settings).observer(Sphere(GRID), {1: 0.1}, seed=0)
-        return observer(truth), observer(truth)
+        return observer(truth, 0), observer(truth, 1)
 
     first, second = two_cycles(fraction=0.25)
     assert len(first.corners[:, 0].unique()) == 600 and not first.corners.equal(second.corners)
-    errors = first.values - truth[1].flatten()[first.corners[:, 0]]
+    errors = first.values - truth.flatten()[first.corners[:, 0]]
     assert errors.std() == pytest.approx(0.1, rel=0.1)
     first, second = two_cycles(redraw=False)
     assert first.corners.equal(second.corners) and not first.values.equal(second.values)
@@ -110,9 +110,9 @@ def test_an_error_for_each_variable():
 def test_adaptive_inflation_finds_the_missing_spread():
     inflation = AdaptiveInflation(GRID.area_weights(), channels=2)
     observer = Network().observer(Sphere(GRID), {0: 0.5}, seed=0)
-    for _ in range(30):
+    for time in range(30):
         ensemble = torch.randn(50, 2, *GRID.shape)
-        factor = inflation(ensemble, observer(1.5 * torch.randn(2, *GRID.shape)))
+        factor = inflation(ensemble, observer(1.5 * torch.randn(2, *GRID.shape), time))
     inflated = inflate(ensemble, factor)
     assert inflated[:, 0].std() == pytest.approx(1.5, rel=0.07)
     torch.testing.assert_close(inflated[:, 1], ensemble[:, 1])
@@ -161,6 +161,10 @@ def test_a_run_beats_its_baselines_and_its_files_agree(trained, waves_file, tmp_
     assert own < score(tmp_path, baseline=False, stage="background", **keys)
     for name in ("no_model", "free_run"):
         assert own < score(tmp_path, model=name, baseline=True, stage="analysis", **keys)
+
+    leads = [score(tmp_path, baseline=False, lead_hours=h, **keys) for h in (6, 24)]
+    assert leads[0] == pytest.approx(score(tmp_path, baseline=False, stage="background", **keys))
+    assert leads[0] < leads[1] < score(tmp_path, model="no_model", lead_hours=24, **keys)
 
     analysis, truth = xr.load_dataset(tmp_path / "analysis.nc"), waves().isel(time=slice(60, None))
     assert analysis.time.equals(truth.time) and analysis.air_spread.units == "K"

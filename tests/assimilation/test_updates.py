@@ -4,7 +4,7 @@ import pytest
 import torch
 import xarray as xr
 from samples import haversine_km, signed_longitudes, textbook_taper
-from scipy.ndimage import gaussian_filter
+from updates import BOX, GLOBE, as_columns, noise_of_seed, problem
 
 import isotach
 from isotach.assimilation.enkf import anomalies
@@ -13,36 +13,6 @@ from isotach.assimilation.observations import Observations
 from isotach.assimilation.thesis import FORMS, thesis_update
 from isotach.geo.geometry import CellGrid
 from isotach.geo.grid import Grid
-
-GLOBE = Grid(np.linspace(-90, 90, 19), np.arange(0, 360, 10))
-BOX = Grid(np.linspace(30, 70, 14), np.linspace(150, 220, 27))
-
-
-def problem(grid, error, members=12, count=400, seed=0):
-    """Two correlated variables. A pole is one place, so observations of it are duplicates."""
-    random = np.random.default_rng(seed)
-    noise = random.normal(size=(members + 1, 2, *grid.shape))
-    fields = gaussian_filter(noise, (0, 0.6, 1, 1), mode="wrap")
-    fields[..., abs(grid.lat) == 90, :] = fields[..., abs(grid.lat) == 90, :1]
-    fields /= fields.std()
-    dims = ("member", "lat", "lon")
-    variables = {"u": (dims, fields[1:, 0], {"units": "m s-1"}), "v": (dims, fields[1:, 1])}
-    observed = random.choice(2 * grid.size, count)
-    lat, lon = (axis[observed % grid.size] for axis in grid.points())
-    table = {"lat": lat, "lon": lon, "variable": np.array(["u", "v"])[observed // grid.size]}
-    table["error"] = error * random.uniform(0.5, 2, count)
-    table["value"] = fields[0].ravel()[observed] + random.normal(0, table["error"])
-    return xr.Dataset(variables, {"lat": grid.lat, "lon": grid.lon}), pd.DataFrame(table), observed
-
-
-def as_columns(ensemble):
-    return ensemble.to_array().transpose(..., "member").values.reshape(-1, ensemble.sizes["member"])
-
-
-def noise_of_seed(members, count):
-    return (
-        torch.randn(members, count, generator=torch.Generator().manual_seed(0)).double().numpy().T
-    )
 
 
 @pytest.mark.parametrize(("error", "tolerance"), [(1, 1e-4), (0.3, 1e-4), (1e-3, 1e-6)])
@@ -107,8 +77,8 @@ def test_levels_are_channels_like_any_other():
     levelled = table.assign(level=table.variable.map({"u": 850, "v": 500}), variable="wind")
     expected = isotach.analyse(ensemble, table).to_array()
     np.testing.assert_allclose(isotach.analyse(stacked, levelled).wind, expected)
-    with pytest.raises(isotach.InputError, match="need a level of: 850, 500"):
-        isotach.analyse(stacked, levelled.assign(level=700))
+    with pytest.raises(isotach.InputError, match="need a level within: 850, 500"):
+        isotach.analyse(stacked, levelled.assign(level=300))
 
 
 def test_no_observation_changes_nothing():

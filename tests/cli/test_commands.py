@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 ASSIMILATE = "evaluate experiment=assimilate ckpt=CKPT data.path=DATA"
 MISTAKES = {
     "trian": "Available: demo, train",
-    "train experiment=forcast": "Available: assimilate, forecast",
+    "train experiment=forcast": "Available: assimilate, cyclone_winds, forecast",
     "train experiment=assimilate": "isotach evaluate",
     "train model=big": "thesis, unet",
     "train experiment=retrieval model=thesis": "Available: cddpm, cddpm_paper, cnn",
@@ -41,7 +41,7 @@ MISTAKES = {
     "evaluate ckpt=DATA": "not an Isotach checkpoint",
     "evaluate ckpt=CKPT model.history=3": "takes its model from ckpt",
     "evaluate ckpt=CKPT data.path=DATA data.variables=[msl]": "needs exactly",
-    f"{ASSIMILATE} filter=kalman": "Available: enkf, thesis",
+    f"{ASSIMILATE} filter=kalman": "Available: denkf, enkf, letkf",
     f"{ASSIMILATE} filter.members=1": "at least 2",
     f"{ASSIMILATE} observations.fraction=25": "from 0 to 1",
     f"{ASSIMILATE} observations.error=0": "above 0",

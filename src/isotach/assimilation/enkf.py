@@ -1,4 +1,4 @@
-"""The stochastic ensemble Kalman filter, localized without an n×n matrix.
+"""The stochastic and the deterministic ensemble Kalman filter, localized without an n×n matrix.
 
     Xᵃ = Xᵇ + B Hᵀ (H B Hᵀ + R)⁻¹ (Y − H Xᵇ),    B = L ∘ (Zᵀ Z)
 
@@ -37,6 +37,19 @@ def enkf_update(
     return increments(root, observations, innovations, localization).to(ensemble).add_(ensemble)
 
 
+def denkf_update(
+    ensemble: Tensor,
+    observations: Observations,
+    root: Tensor,
+    generator: torch.Generator,
+    localization: Localization,
+) -> Tensor:
+    """The mean gets the whole gain, and the anomalies half of it (Sakov and Oke 2008)."""
+    observed = observations.observe(ensemble)
+    innovations = observations.values - (observed + observed.mean(0)) / 2
+    return increments(root, observations, innovations, localization).to(ensemble).add_(ensemble)
+
+
 def increments(
     root: Tensor, observations: Observations, innovations: Tensor, localization: Localization
 ) -> Tensor:
@@ -45,6 +58,7 @@ def increments(
     ends = torch.searchsorted(sweep, sweep + localization.cutoff, right=True)
     observations = observations[order]
     observed, positions = observations.observe(root), observations.positions
+    heights = observations.heights
     background = observed.square().sum(0)
     variances = torch.maximum(observations.errors.square(), SMALLEST_ERROR_VARIANCE * background)
     dtype = _precision(background / variances, ends)
@@ -55,6 +69,8 @@ def increments(
     def innovation_covariance(rows: slice, columns: slice) -> Tensor:
         block = observed[rows] @ observed[columns].T
         block *= localization.between(positions[rows], positions[columns], dtype)
+        if localization.vertical_cutoff:
+            block *= localization.vertical(heights[rows, None] - heights[columns])
         block.diagonal().fill_(1)  # H B Hᵀ + R, in these units
         return block
 
@@ -67,9 +83,12 @@ def increments(
         local = strip.read(root)  # (tile, sample, layer, point)
         covariance = embedding(strip.near, observed) @ local.flatten(2)  # H B, before the taper
         covariance.unflatten(2, local.shape[2:]).mul_(strip.taper[:, :, None])
+        if localization.vertical_cutoff:
+            apart = heights[strip.near, None] - heights.new_tensor(localization.layer_heights)
+            covariance.unflatten(2, local.shape[2:]).mul_(localization.vertical(apart)[..., None])
         increment = embedding(strip.near, weights).mT @ covariance
         strip.write(result, increment.unflatten(2, local.shape[2:]))
-    return result
+    return localization.ranks.summed(result)
 
 
 def _precision(variance_ratios: Tensor, ends: Tensor) -> torch.dtype:

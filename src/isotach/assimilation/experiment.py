@@ -2,18 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from isotach.assimilation.networks import Network
+from isotach.assimilation.operators import Operators
+from isotach.assimilation.reported import Reported
 from isotach.data.datamodule import FieldsDataModule
-from isotach.data.times import apart_in_day
+from isotach.data.record import Record
+from isotach.data.times import HOUR, apart_in_day
+from isotach.data.windows import Batch, Batches
+from isotach.errors import InputError
 from isotach.forecast.transition import TransitionModel
+from isotach.geo.geometry import Geometry
 from isotach.progress import tracked
 
 WIDEST = 10  # standard deviations
+LONGEST_WINDOW = 3 * HOUR
+
+
+class Cycles(Batches[Batch]):
+    """One time a batch. Where the record lacks it, the batch has a window of no fields."""
+
+    def __init__(self, record: Record, times: np.ndarray) -> None:
+        self.record, self.times = record, times
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitems__(self, chosen: Sequence[int]) -> Batch:
+        times = self.times[np.asarray(chosen)][:, None]
+        found = self.record.find(times)
+        known = (found >= 0).all()
+        fields = self.record[found] if known else torch.empty(1, 0, *self.record.layout.shape)
+        return Batch(fields, torch.from_numpy(times))
 
 
 @dataclass(frozen=True)
@@ -25,11 +51,60 @@ class Experiment:
     period: str = "test"
     seed: int = 0
 
+    @cached_property
+    def reported(self) -> Reported | None:
+        if self.network.path is None:
+            return None
+        data, hours = self.data, self.network.window_hours
+        reported = Reported(
+            self.network.table(data.layout),
+            data.layout,
+            first=int(data.times(self.period)[0]),
+            step=data.step,
+            window=LONGEST_WINDOW if hours is None else hours * HOUR,
+            withhold=self.network.withhold,
+            derived=list(self.network.operators),
+            seed=self.seed,
+        )
+        scaling = (data.trained_on or data.summary).scaling
+        reported.require_plausible(data.layout, scaling.mean, scaling.std)
+        return reported
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """Of the cycles. Real observations set the span, and may run past the end of the data."""
+        own = self.data.times(self.period)
+        if self.reported is None:
+            return own
+        first, last = self.reported.table.cycle.agg(["min", "max"])
+        last = min(last, own[-1]) if self.period == "val" else last
+        if first > last:
+            raise InputError("No observation lies in the validation period.")
+        return np.arange(first, last + 1, self.data.step)
+
     def errors(self, model: TransitionModel) -> dict[int, float]:
+        if self.reported is not None:
+            typical = self.reported.table.groupby("channel")["error"].median()
+            return {int(channel): error for channel, error in typical.items() if channel >= 0}
         return self.network.errors(self.data.layout, model.summary.scaling.std)
 
     def site_count(self) -> int:
+        if self.reported is not None:
+            return self.reported.site_count()
         return len(self.network.sites(self.data.grid, np.random.default_rng(0))[0])
+
+    def observing(self, model: TransitionModel, geometry: Geometry) -> dict[str, Any]:
+        """The callback's arguments that concern observations."""
+        shared = {"step": self.data.step, "seed": self.seed}
+        if (reported := self.reported) is None:
+            errors, layout = self.errors(model), self.data.layout
+            return shared | {"observer": self.network.observer(geometry, errors, self.seed, layout)}
+        return shared | {
+            "observer": reported,
+            "withheld": lambda time: reported.at(time, withheld=True),
+            "gross_error": self.network.gross_error,
+            "operators": Operators(self.data.layout.labels, self.network.operators),
+        }
 
     def describe(self, model: TransitionModel) -> dict[str, str]:
         channels = self.data.layout.channels
@@ -37,7 +112,16 @@ class Experiment:
             f"{channels[k].label} {error:.3g} {channels[k].units}".strip()
             for k, error in self.errors(model).items()
         )
-        return {"Observations": f"{self.site_count()} sites, sampled from the data; error {errors}"}
+        if self.reported is None:
+            sites = f"{self.site_count()} sites, sampled from the data"
+            return {"Observations": f"{sites}; error {errors}"}
+        table = self.reported.table
+        withheld = len(table[table.withheld].drop_duplicates(["lat", "lon"]))
+        return {
+            "Observations": f"{self.site_count()} sites a cycle, and {withheld} withheld; "
+            f"error {errors or 'as in the table'}",
+            "Set aside": self.reported.describe_set_aside(),
+        }
 
     def climatological_ensemble(self, model: TransitionModel, members: int) -> Tensor:
         """Random earlier states, of the right time of day as far as they go round."""
@@ -46,6 +130,13 @@ class Experiment:
         earlier = earlier[np.argsort(self._hours_apart(earlier, self._start), kind="stable")]
         states = self.data.record.states(np.resize(earlier, members), model.history, self.data.step)
         return states.to(model.device)
+
+    def perturbed_ensemble(self, model: TransitionModel, members: int, share: float) -> Tensor:
+        """The last state before the period, with noise of `share` standard deviations."""
+        last = self.data.periods[self.period][:1] - 1
+        state = self.data.record.states(last, model.history, self.data.step).to(model.device)
+        noise = np.random.default_rng([self.seed, 1]).normal(size=(members, *state.shape[1:]))
+        return state + share * model.std.repeat(model.history, 1, 1) * state.new_tensor(noise)
 
     @torch.no_grad()
     def spun_up_ensemble(
@@ -64,15 +155,13 @@ class Experiment:
         bounds = model.mean - WIDEST * model.std, model.mean + WIDEST * model.std
         for time in tracked(range(first, self._start, step), "First ensemble"):
             ensemble = model(ensemble, torch.full((members,), time, device=model.device))
-            ensemble[:, : model.channels] += torch.tensor(random.normal(0, size, shape)).to(
-                ensemble
-            )
+            ensemble[:, : model.channels] += ensemble.new_tensor(random.normal(0, size, shape))
             ensemble = ensemble.clamp(*(bound.repeat(model.history, 1, 1) for bound in bounds))
         return ensemble
 
     @property
     def _start(self) -> int:
-        return int(self.data.times(self.period)[0]) - self.data.step
+        return int(self.times[0]) - self.data.step
 
     def _hours_apart(self, index: np.ndarray, time: int) -> np.ndarray:
         return apart_in_day(self.data.record.times[index], time)

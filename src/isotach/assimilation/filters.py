@@ -1,18 +1,30 @@
 """Recipes that turn settings, a model and its data into a ready callback."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from isotach.assimilation.callback import Assimilation
+from torch import Generator, Tensor
+
+from isotach.assimilation.callback import Assimilation, Update
 from isotach.assimilation.diagnostics import Diagnostics
-from isotach.assimilation.enkf import enkf_update
+from isotach.assimilation.enkf import denkf_update, enkf_update
 from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.hybrid import HybridCovariance
-from isotach.assimilation.inflation import AdaptiveInflation
+from isotach.assimilation.inflation import (
+    AdaptiveInflation,
+    inflate,
+    relax_to_prior_perturbations,
+    relax_to_prior_spread,
+)
+from isotach.assimilation.letkf import letkf_update, rotated
 from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
 from isotach.assimilation.model_error import ModelError
+from isotach.assimilation.modified_cholesky import modified_cholesky_update
+from isotach.assimilation.table import channel_heights
 from isotach.assimilation.thesis import FORMS, thesis_update
 from isotach.errors import (
     InputError,
@@ -23,9 +35,11 @@ from isotach.errors import (
 )
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import CellGrid, Sphere
+from isotach.geo.grid import Grid
 
 LARGEST_DENSE_GB = 16
 MOST_STATIC = 0.95
+CUTOFF_PER_RADIUS = 3.64  # where Gaspari-Cohn is nearest to the Gaussian of that radius
 
 
 def default_cutoff_km(correlation_km: float, spacing_km: float) -> float:
@@ -53,64 +67,172 @@ class Filter(ABC):
 
 
 @dataclass(frozen=True)
-class EnKF(Filter):
-    """The localized stochastic filter, with model error and a hybrid covariance.
+class InflatedFilter(Filter):
+    """Model error, a hybrid covariance and inflation, around the update of a subclass.
 
     Args:
-        cutoff_km: Where the taper reaches zero. By default it follows the correlation length of
-            the model's residuals and the spacing of the observations.
         inflation: A factor on the background anomalies, or "adaptive".
+        analysis_inflation: A factor on the analysis anomalies.
+        rtps, rtpp: The share by which the analysis is relaxed to the background's spread, or to
+            its anomalies.
+        rotate: Mix the members at random after each analysis.
         model_error: A factor on the residuals that are added to the members; 0 adds none.
         static_share: The share of the forecasts' covariance that the residuals' replaces. By
             default it is the model's error over that of persistence: a poor model is trusted less.
         residuals: How many residuals are kept.
+        first_spread: Start from the last field before the period, with noise of so many standard
+            deviations, and not from random earlier states.
     """
 
-    name = "enkf"
-    cutoff_km: float | None = None
     inflation: float | str = "adaptive"
+    analysis_inflation: float = 1.0
+    rtps: float = 0.0
+    rtpp: float = 0.0
+    rotate: bool = False
     model_error: float = 1.0
     static_share: float | None = None
     residuals: int = 128
+    first_spread: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.cutoff_km is not None:
-            require_positive("filter.cutoff_km", self.cutoff_km)
-            require_between("filter.cutoff_km", self.cutoff_km, 0, LONGEST_CUTOFF_KM)
         if self.inflation != "adaptive":
             require_positive("filter.inflation, unless it is 'adaptive',", self.inflation)
+        require_positive("filter.analysis_inflation", self.analysis_inflation)
+        require_between("filter.rtps", self.rtps, 0, 2)
+        require_between("filter.rtpp", self.rtpp, 0, 1)
+        require_choice("filter.rotate", self.rotate, (True, False))
         require_between("filter.model_error", self.model_error, 0, 100)
-        if self.static_share is not None:
-            require_between("filter.static_share", self.static_share, 0, 1)
+        require_between("filter.static_share", self.static_share or 0, 0, 1)
         require_count("filter.residuals", self.residuals, least=2)
+        if self.first_spread is not None:
+            require_positive("filter.first_spread", self.first_spread)
+
+    @abstractmethod
+    def update(
+        self, model: TransitionModel, experiment: Experiment, error: ModelError
+    ) -> tuple[Update, str]:
+        """The analysis, and its reach in words."""
+
+    def adjust(self, analysis: Tensor, background: Tensor, generator: Generator) -> Tensor:
+        analysis = relax_to_prior_perturbations(analysis, background, self.rtpp)
+        analysis = relax_to_prior_spread(analysis, background, self.rtps)
+        analysis = inflate(analysis, self.analysis_inflation)
+        return rotated(analysis, generator) if self.rotate else analysis
 
     def callback(
         self, model: TransitionModel, experiment: Experiment, diagnostics: Diagnostics
     ) -> tuple[Assimilation, dict[str, str]]:
-        data, geometry = experiment.data, Sphere(experiment.data.grid)
-        observer = experiment.network.observer(geometry, experiment.errors(model), experiment.seed)
+        data, weights = experiment.data, experiment.data.grid.area_weights()
+        observing = experiment.observing(model, Sphere(data.grid))
         error = ModelError.fit(model, data, experiment.period, self.residuals)
-        spacing_km = (data.grid.cell_areas.sum() / experiment.site_count()) ** 0.5
-        cutoff_km = self.cutoff_km or default_cutoff_km(error.correlation_km(data.grid), spacing_km)
-        weights = data.grid.area_weights()
         share = self.static_share
         if share is None:
             share = min(float((error.size() / model.change.flatten()).mean()), MOST_STATIC)
+        update, reach = self.update(model, experiment, error)
         adaptive = AdaptiveInflation(weights, model.channels)
+        is_hybrid = share or self.model_error
+        if self.first_spread is None:
+            first = experiment.climatological_ensemble(model, self.members)
+        else:
+            first = experiment.perturbed_ensemble(model, self.members, self.first_spread)
         callback = Assimilation(
-            experiment.climatological_ensemble(model, self.members),
-            step=data.step,
+            first,
             diagnostics=diagnostics,
-            observer=observer,
-            update=partial(enkf_update, localization=Localization(geometry, cutoff_km)),
-            model_error=ModelError(self.model_error * error.residuals),
+            update=update,
+            model_error=ModelError(self.model_error * error.residuals)
+            if self.model_error
+            else None,
             inflation=adaptive if self.inflation == "adaptive" else float(self.inflation),
-            covariance=HybridCovariance(error.residuals, weights, share),
-            seed=experiment.seed,
+            covariance=HybridCovariance(error.residuals, weights, share) if is_hybrid else None,
+            adjustments=[self.adjust],
+            **observing,
         )
-        derived = f"cutoff {cutoff_km:.0f} km, static share {share:.2f}"
-        return callback, {"Filter": f"enkf, {self.members} members, {derived}"}
+        settings = f"{self.name}, {self.members} members, {reach}, static share {share:.2f}"
+        return callback, {"Filter": settings}
+
+
+@dataclass(frozen=True)
+class EnKF(InflatedFilter):
+    """The stochastic filter, with a Gaspari-Cohn taper.
+
+    Args:
+        cutoff_km: Where the taper reaches zero; infinity is no taper. By default it follows the
+            correlation length of the model's residuals and the spacing of the observations.
+        radius: In place of the cutoff, the radius in grid cells of a Gaussian like the taper.
+        vertical_cutoff: In scale heights; by default there is no taper between levels.
+    """
+
+    name = "enkf"
+    analyse: ClassVar[Callable[..., Tensor]] = staticmethod(enkf_update)
+    cutoff_km: float | None = None
+    radius: float | None = None
+    vertical_cutoff: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cutoff_km not in (None, math.inf):
+            require_between("filter.cutoff_km", self.cutoff_km, 1, LONGEST_CUTOFF_KM)
+        for name in ("radius", "vertical_cutoff"):
+            if getattr(self, name) is not None:
+                require_positive(f"filter.{name}", getattr(self, name))
+        if self.radius and self.cutoff_km:
+            raise InputError("Give filter.cutoff_km or filter.radius, not both.")
+
+    def update(
+        self, model: TransitionModel, experiment: Experiment, error: ModelError
+    ) -> tuple[Update, str]:
+        grid, cutoff_km = experiment.data.grid, self.cutoff_km
+        if self.radius:
+            cutoff_km = min(
+                CUTOFF_PER_RADIUS * self.radius * grid.row_spacing_km, LONGEST_CUTOFF_KM
+            )
+        elif cutoff_km is None:
+            spacing_km = (grid.cell_areas.sum() / experiment.site_count()) ** 0.5
+            cutoff_km = default_cutoff_km(error.correlation_km(grid), spacing_km)
+        heights = channel_heights(experiment.data.layout).tolist() * model.history
+        heights += [0.0] * len(experiment.network.operators)
+        taper = Localization(Sphere(grid), cutoff_km, self.vertical_cutoff, heights, shared=True)
+        reach = "no localization" if math.isinf(cutoff_km) else f"cutoff {cutoff_km:.0f} km"
+        return partial(type(self).analyse, localization=taper), reach
+
+
+@dataclass(frozen=True)
+class DEnKF(EnKF):
+    name = "denkf"
+    analyse = staticmethod(denkf_update)
+
+
+@dataclass(frozen=True)
+class LETKF(EnKF):
+    name = "letkf"
+    analyse = staticmethod(letkf_update)
+
+
+@dataclass(frozen=True)
+class ModifiedCholesky(InflatedFilter):
+    """
+    Args:
+        radius: Half the side, in grid cells, of the box in which a point has its predecessors.
+        ridge: The regressions' penalty, in units of the background's mean variance.
+    """
+
+    name = "modified_cholesky"
+    radius: int = 3
+    ridge: float = 0.7
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("filter.radius", self.radius)
+        require_positive("filter.ridge", self.ridge)
+
+    def update(
+        self, model: TransitionModel, experiment: Experiment, error: ModelError
+    ) -> tuple[Update, str]:
+        grid = experiment.data.grid
+        _require_room(self.name, 2 * (self.radius + 1) * grid.shape[1], grid)
+        update = partial(modified_cholesky_update, grid=grid, radius=self.radius, ridge=self.ridge)
+        return update, f"r = {self.radius} cells"
 
 
 @dataclass(frozen=True)
@@ -144,21 +266,21 @@ class ThesisFilter(Filter):
     ) -> tuple[Assimilation, dict[str, str]]:
         grid, errors = experiment.data.grid, experiment.errors(model)
         rows = experiment.site_count() if self.form == "observation" else grid.size
-        gigabytes = 4 * 8 * rows * grid.size / 2**30  # four float64 matrices at the peak
-        if gigabytes > LARGEST_DENSE_GB:
-            raise InputError(
-                f"The thesis's {self.form} form is dense, and needs about {gigabytes:.0f} GB here. "
-                "Use filter=enkf, fewer observations, or a smaller data.box."
-            )
+        _require_room(f"The thesis's {self.form} form", 4 * rows, grid)
         geometry = CellGrid(grid)
-        observer = experiment.network.observer(geometry, errors, experiment.seed)
         noise = [self.first_noise or errors.get(k, 0.0) for k in range(model.channels)]
         callback = Assimilation(
             experiment.spun_up_ensemble(model, self.members, self.first_steps, noise),
-            step=experiment.data.step,
             diagnostics=diagnostics,
-            observer=observer,
             update=partial(thesis_update, geometry=geometry, radius=self.radius, form=self.form),
-            seed=experiment.seed,
+            **experiment.observing(model, geometry),
         )
         return callback, {"Filter": f"thesis, {self.members} members, r = {self.radius:g} cells"}
+
+
+def _require_room(name: str, values_per_point: int, grid: Grid) -> None:
+    if (gigabytes := 8 * values_per_point * grid.size / 2**30) > LARGEST_DENSE_GB:
+        raise InputError(
+            f"{name} needs about {gigabytes:.0f} GB here. "
+            "Use filter=enkf or letkf, or a smaller data.box."
+        )

@@ -1,19 +1,30 @@
 """One analysis of labelled data."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
 
-from isotach.assimilation.enkf import anomalies, enkf_update
+from isotach.assimilation.enkf import anomalies, denkf_update, enkf_update
+from isotach.assimilation.letkf import letkf_update
 from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
-from isotach.assimilation.observations import Observations
+from isotach.assimilation.operators import Operator, Operators
+from isotach.assimilation.table import channel_heights, checked, place_on_levels, to_observations
 from isotach.data.coordinates import eastward_order, take
 from isotach.data.layout import Layout
-from isotach.errors import InputError, listing, require_choice, require_count, require_positive
-from isotach.geo.geometry import Geometry, Sphere
+from isotach.errors import (
+    InputError,
+    listing,
+    require_between,
+    require_choice,
+    require_count,
+    require_positive,
+)
+from isotach.geo.geometry import Sphere
 
-METHODS = {"enkf": enkf_update}
+METHODS = {"enkf": enkf_update, "denkf": denkf_update, "letkf": letkf_update}
 
 
 def analyse(
@@ -23,18 +34,28 @@ def analyse(
     cutoff_km: float = 1500,
     seed: int = 0,
     device: torch.device | str = "cpu",
+    *,
+    vertical_cutoff: float | None = None,
+    operators: Mapping[str, Operator] | None = None,
 ) -> xr.Dataset:
     """Update all gridded variables together, with no inflation, and keep the ensemble's form.
 
     Args:
         ensemble: Variables over member, [level], lat and lon.
         observations: Columns lat, lon, [level], variable, value and error, which is a standard
-            deviation. Positions between grid points are interpolated. Rows with no value are
-            passed over.
+            deviation. Positions between grid points and levels are interpolated. Rows with no
+            value are passed over.
+        method: "enkf", "denkf" or "letkf".
         cutoff_km: The great-circle distance at which the Gaspari-Cohn taper reaches zero.
+            With infinity there is no taper, and "letkf" is the global ETKF.
+        vertical_cutoff: The same between levels, in scale heights (the logarithm of pressure).
+        operators: Further names for `variable`, each with a function that takes the fields by
+            name, as tensors of (member, lat, lon), and gives one more.
     """
     require_choice("method", method, METHODS)
-    require_positive("cutoff_km", cutoff_km)
+    require_between("cutoff_km", cutoff_km, 1e-9, np.inf)
+    if vertical_cutoff is not None:
+        require_positive("vertical_cutoff", vertical_cutoff)
     require_count("The number of members", ensemble.sizes.get("member", 0), least=2)
     for name in ("lat", "lon"):
         require_choice("dimension of the ensemble", name, ensemble.dims)
@@ -45,14 +66,22 @@ def analyse(
     background = layout.stack(fields, np.float64)
     if not np.isfinite(background.sum()):
         raise InputError("The ensemble has missing or infinite values.")
-    geometry = Sphere(layout.grid)
-    observed = _from_table(observations, layout, geometry)
-    states = torch.from_numpy(background).to(device)
-    generator, localization = torch.Generator().manual_seed(seed), Localization(geometry, cutoff_km)
+    geometry, derive = Sphere(layout.grid), Operators(layout.labels, operators or {})
+    table = checked(observations).reset_index(drop=True)
+    placed = place_on_levels(table, layout, derive.functions)
+    if placed.channel.hasnans:
+        name = table["variable"][placed.channel.isna()].iloc[0]
+        levels = listing(c.level for c in layout.channels if c.variable == name)
+        raise InputError(f"Observations of {name} need a level within: {levels}.")
+    observed = to_observations(table.assign(**placed), geometry).to(torch.device(device))
+    states = derive.extended(torch.from_numpy(background).to(device))
+    heights = [*channel_heights(layout), *[0.0] * len(derive.functions)]
+    localization = Localization(geometry, cutoff_km, vertical_cutoff, heights)
+    generator, update = torch.Generator().manual_seed(seed), METHODS[method]
     try:
-        analysis = METHODS[method](
-            states, observed.to(states.device), anomalies(states), generator, localization
-        )
+        analysis = states
+        if len(observed):
+            analysis = update(states, observed, anomalies(states), generator, localization)
     except torch.linalg.LinAlgError:
         raise InputError(
             "The observations' covariance is singular. Give errors above 0, and a cutoff_km of at "
@@ -75,36 +104,3 @@ def analyse(
         data = field[name].transpose(*ensemble[name].dims).values.astype(dtype, copy=False)
         result[name] = ensemble[name].dims, data, ensemble[name].attrs
     return result
-
-
-def _from_table(table: pd.DataFrame, layout: Layout, geometry: Geometry) -> Observations:
-    for name in ("lat", "lon", "variable", "value", "error"):
-        require_choice("column of observations", name, table.columns)
-    if table["value"].hasnans:
-        table = table[table["value"].notna()]
-    try:
-        numbers = np.stack(
-            [table[name].to_numpy(float) for name in ("lat", "lon", "value", "error")]
-        )
-        levels = table["level"].to_numpy(float) if "level" in table else np.full(len(table), np.nan)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"An observation is not a number: {error}") from error
-    lat, lon, values, errors = numbers
-    if not np.isfinite(numbers).all() or (errors < 0).any():
-        raise InputError("Each observation needs a finite lat, lon and value, and an error ≥ 0.")
-    channels = np.full(len(table), -1)
-    codes, names = pd.factorize(table["variable"], use_na_sentinel=False)
-    for code, name in enumerate(names):
-        require_choice("variable", name, layout.variables)
-        own = {k: c.level for k, c in enumerate(layout.channels) if c.variable == name}
-        named = codes == code
-        for k, level in own.items():
-            matches = level is None or np.isclose(levels, level) | np.isnan(levels) & (
-                len(own) == 1
-            )
-            channels[named & matches] = k
-        if (channels[named] < 0).any():
-            raise InputError(f"Observations of {name} need a level of: {listing(own.values())}.")
-    return Observations.at(
-        geometry, lat=lat, lon=lon, channels=channels, values=values, errors=errors
-    )

@@ -1,19 +1,20 @@
 """Tapers that damp the covariance between distant places."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import groupby, islice, product
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from isotach.assimilation.ranks import Ranks
 from isotach.geo.geometry import Geometry
 
 LONGEST_CUTOFF_KM = 20_000  # up to half a circle, the taper is positive definite (Gneiting 2013)
-TILE_ROWS, TILE_COLUMNS, TILES_AT_ONCE = 8, 8, 24
+TILE_ROWS, TILE_COLUMNS, TILES_AT_ONCE = 8, 8, {"cpu": 24, "cuda": 256}
 
 
 def gaspari_cohn(distance: Tensor, cutoff: float) -> Tensor:
@@ -39,6 +40,13 @@ class Strip(NamedTuple):
     near: Tensor  # (tile, near)
     taper: Tensor  # (tile, near, point)
 
+    def pruned(self) -> "Strip":
+        """Without the observations that reach no point of their tile."""
+        reach = self.taper.amax(2)
+        kept = reach.topk(max(1, int((reach > 0).sum(1).max())), sorted=False).indices
+        tiles = torch.arange(len(kept), device=kept.device)[:, None]
+        return self._replace(near=self.near[tiles, kept], taper=self.taper[tiles, kept])
+
     def read(self, fields: Tensor) -> Tensor:
         """(sample, layer, lat, lon) → (tile, sample, layer, point)."""
         return _tiled(fields[..., self.rows, self.columns])
@@ -59,10 +67,36 @@ def _tiled(strip: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Localization:
-    """A Gaspari-Cohn taper that reaches zero at `cutoff`, in the geometry's unit of distance."""
+    """A Gaspari-Cohn taper that reaches zero at `cutoff`, in the geometry's unit of distance.
+
+    Args:
+        vertical_cutoff, layer_heights: A second taper, between the observations' heights and
+            those of the state's layers.
+        shared: Share the tiles between the ranks of torch.distributed, if there are any.
+    """
 
     geometry: Geometry
     cutoff: float
+    vertical_cutoff: float | None = None
+    layer_heights: Sequence[float] = ()
+    shared: bool = False
+
+    @property
+    def ranks(self) -> Ranks:
+        return Ranks.current() if self.shared else Ranks()
+
+    def vertical(self, apart: Tensor) -> Tensor:
+        return gaspari_cohn(apart.abs(), self.vertical_cutoff or torch.inf)
+
+    def layer_groups(self, heights: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Runs of layers, each with its vertical taper for observations at `heights`."""
+        if not self.vertical_cutoff:
+            yield slice(None), torch.ones_like(heights)
+            return
+        stop = 0
+        for height, run in groupby(self.layer_heights):
+            start, stop = stop, stop + len(list(run))
+            yield slice(start, stop), self.vertical(heights - height)
 
     def between(self, first: Tensor, second: Tensor, dtype: torch.dtype) -> Tensor:
         return gaspari_cohn(self.geometry.distance(first, second, dtype), self.cutoff)
@@ -80,10 +114,11 @@ class Localization:
         return self.geometry.distance(positions, self.grid_positions[0, :1].to(positions))[:, 0]
 
     def strips(self, positions: Tensor, dtype: torch.dtype) -> Iterator[Strip]:
-        """Every part of the grid that `positions`, which are in sweep order, can reach."""
+        """Every part of the grid of this rank that `positions`, in sweep order, can reach."""
         sweep, grid = self.sweep(positions).contiguous(), self.grid_positions.to(positions)
-        width = TILE_COLUMNS * TILES_AT_ONCE
-        for row, column in product(range(0, len(grid), TILE_ROWS), range(0, grid.shape[1], width)):
+        width = TILE_COLUMNS * TILES_AT_ONCE[positions.device.type]
+        corners = product(range(0, len(grid), TILE_ROWS), range(0, grid.shape[1], width))
+        for row, column in islice(corners, self.ranks.rank, None, self.ranks.count):
             rows, columns = slice(row, row + TILE_ROWS), slice(column, column + width)
             points = _tiled(grid[None, rows, columns].movedim(-1, 1))[:, 0].mT  # (tile, point, dim)
             reached = self.sweep(points.flatten(0, 1)).aminmax()

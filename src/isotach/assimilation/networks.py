@@ -1,17 +1,26 @@
-"""Observing networks, which sample a known truth with noise."""
+"""Observing networks: real observations, or noisy samples of a known truth."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from isotach.assimilation.observations import Observations
-from isotach.data.fields import find_files
+from isotach.assimilation.operators import Operator
+from isotach.assimilation.table import (
+    channel_heights,
+    from_station_reports,
+    is_observation_table,
+    read_observation_table,
+)
+from isotach.data.fields import Source, find_files
 from isotach.data.layout import Layout
+from isotach.data.stations.reports import open_observations
 from isotach.data.tables import PLACE_COLUMNS, read_table
 from isotach.errors import (
     InputError,
@@ -25,7 +34,6 @@ from isotach.geo.geometry import Geometry
 from isotach.geo.grid import Grid
 
 DEFAULT_ERROR = 0.05  # of each variable's standard deviation
-Observer = Callable[[Tensor], Observations]  # truth (channel, lat, lon) → its observations
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,13 @@ class Network:
         positions: In place of either, [lat, lon] pairs, or a CSV file with those two columns.
         variables: What the sites observe; by default everything.
         error: A standard deviation in the data's units: one, or one for each variable.
+        path: Real observations in place of samples: a table of time, lat, lon, [level], variable,
+            value and error, or station reports with their `stations` and `utc_offset`.
+        window_hours: How far from a cycle an observation may lie; by default 3 h.
+        withhold: The share of the real sites that is only scored.
+        gross_error: Real observations that lie more standard deviations than this from the
+            background are rejected.
+        operators: Further names for the table's `variable`, each with a function of the fields.
     """
 
     fraction: float = 0.25
@@ -46,11 +61,24 @@ class Network:
     positions: Sequence[Sequence[float]] | str | PathLike[str] | None = None
     variables: Sequence[str] | None = None
     error: float | Sequence[float] | Mapping[str, float] | None = None
+    path: Source | pd.DataFrame | None = None
+    stations: Source | None = None
+    utc_offset: float | None = None
+    window_hours: float | None = None
+    withhold: float = 0.0
+    gross_error: float | None = 5.0
+    operators: Mapping[str, Operator] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_positive("observations.fraction", self.fraction)
         require_between("observations.fraction", self.fraction, 0, 1)
         require_choice("observations.redraw", self.redraw, (True, False))
+        require_between("observations.withhold", self.withhold, 0, 0.99)
+        require_between("observations.window_hours", self.window_hours or 0, 0, np.inf)
+        if self.gross_error is not None:
+            require_positive("observations.gross_error", self.gross_error)
+        if self.path is None and (self.withhold or self.operators or self.stations):
+            raise InputError("Withheld sites, stations and operators need observations.path.")
         if self.spacing is not None:
             require_count("observations.spacing", self.spacing)
             if self.positions is not None:
@@ -69,14 +97,22 @@ class Network:
 
     def errors(self, layout: Layout, std: Sequence[float]) -> dict[int, float]:
         """The error of each channel that is observed."""
-        names = layout.variables if self.variables is None else np.ravel(self.variables).tolist()
-        for name in names:
-            require_choice("variable to observe", name, layout.variables)
+        names = self._chosen(layout.variables)
         observed = {k: c.variable for k, c in enumerate(layout.channels) if c.variable in names}
         if not observed:
             raise InputError("observations.variables is empty.")
         if self.error is None:
             return {k: DEFAULT_ERROR * std[k] for k in observed}
+        by_name = self._error_of(names)
+        return {k: float(by_name[name]) for k, name in observed.items()}
+
+    def _chosen(self, available: list[str]) -> list[str]:
+        names = available if self.variables is None else np.ravel(self.variables).tolist()
+        for name in names:
+            require_choice("variable to observe", name, available)
+        return names
+
+    def _error_of(self, names: list[str]) -> dict[str, float]:
         if isinstance(self.error, Mapping):
             by_name = dict(self.error)
         elif isinstance(self.error, list | tuple):
@@ -90,28 +126,57 @@ class Network:
             )
         for error in by_name.values():
             require_positive("observations.error", error)
-        return {k: float(by_name[name]) for k, name in observed.items()}
+        return by_name
 
-    def observer(self, geometry: Geometry, errors: Mapping[int, float], seed: int) -> Observer:
-        """One seed gives one series of observations, whatever filter receives them."""
-        random = np.random.default_rng(seed)
+    def table(self, layout: Layout) -> pd.DataFrame:
+        """The real observations. `error` replaces theirs, and `variables` chooses among them."""
+        if isinstance(self.path, pd.DataFrame):
+            table = self.path
+        elif self.stations is not None or not is_observation_table(self.path):  # type: ignore[arg-type]
+            table = open_observations(self.path, self.stations, self.utc_offset)  # type: ignore[arg-type]
+        else:
+            table = read_observation_table(self.path, self.utc_offset or 0)  # type: ignore[arg-type]
+        table = table if "variable" in table else from_station_reports(table, layout)
+        names = list(table["variable"].dropna().unique())
+        if self.variables is not None:
+            names = self._chosen(names)
+            table = table[table["variable"].isin(names)]
+        if self.error is not None:
+            return table.assign(error=table["variable"].map(self._error_of(names)))
+        if "error" not in table or table["error"].isna().all():
+            raise InputError("The observations have no column error. Give observations.error.")
+        return table
 
-        def draw() -> Observations:
+    def observer(
+        self,
+        geometry: Geometry,
+        errors: Mapping[int, float],
+        seed: int,
+        layout: Layout | None = None,
+    ) -> Callable[[Tensor | None, int], Observations]:
+        """A seed and a time give one set of observations, whatever filter receives them."""
+        channels = list(errors)
+        heights = np.zeros(len(channels)) if layout is None else channel_heights(layout)[channels]
+
+        def draw(random: np.random.Generator) -> Observations:
             lat, lon = self.sites(geometry.grid, random)
             return Observations.at(
                 geometry,
                 lat=np.tile(lat, len(errors)),
                 lon=np.tile(lon, len(errors)),
-                channels=np.repeat(list(errors), len(lat)),
+                channels=np.repeat(channels, len(lat)),
                 values=np.zeros(len(lat) * len(errors)),
                 errors=np.repeat(list(errors.values()), len(lat)),
+                heights=np.repeat(heights, len(lat)),
             )
 
-        fixed = draw()
+        fixed = draw(np.random.default_rng(seed))
         moves = self.redraw and self.spacing is None and self.positions is None
 
-        def observe(truth: Tensor) -> Observations:
-            sites = (draw() if moves else fixed).to(truth.device)
+        def observe(truth: Tensor | None, time: int) -> Observations:
+            assert truth is not None
+            random = np.random.default_rng([seed, time % 2**64])
+            sites = (draw(random) if moves else fixed).to(truth.device)
             noise = torch.from_numpy(random.normal(size=len(sites))).to(truth.device)
             return replace(sites, values=sites.observe(truth[None])[0] + sites.errors * noise)
 

@@ -49,8 +49,7 @@ def thesis_update(
 ) -> Tensor:
     """Analyse each observed variable of (member, layer, lat, lon) on its own."""
     analysis, points = ensemble.clone(), geometry.grid_positions().to(ensemble.device)
-    for channel in observations.channels.unique().tolist():
-        own = observations[observations.channels == channel]
+    for channel, own in observations.by_channel(len(points)):
         background = ensemble[:, channel].flatten(1).double()
         z, h = root[:, channel].flatten(1), _operator(own, len(points))
 

@@ -19,15 +19,18 @@ from isotach.cli.settings import CONF, explain, normalized, require_model_of
 from isotach.errors import InputError, exit_with_cause, listing
 
 # One experiment file serves both train and evaluate, and each has no use for a part of it.
-NOT_FOR = defaultdict(tuple, train=("members", "steps"), evaluate=("model",), prepare=("trainer",))
+NOT_FOR = defaultdict(
+    tuple, train=("ckpt", "members", "steps"), evaluate=("model",), prepare=("trainer",)
+)
 
 
 def launch(command: str, settings: list[str]) -> None:
     settings = [normalized(setting) for setting in settings]
     if command != "train" and any(re.match(r"\+*model[.=]", setting) for setting in settings):
         raise InputError(f"{command} takes its model from ckpt=, so it has no model settings.")
-    if command == "train" and any(re.match(r"(members|steps)=", setting) for setting in settings):
-        raise InputError("In training, these settings are model.members and model.steps.")
+    for name in (setting.partition("=")[0] for setting in settings):
+        if command == "train" and name in NOT_FOR[command]:
+            raise InputError(f"{name}= is for evaluate and predict; train has model settings.")
 
     def run_command(config: DictConfig) -> None:
         with exit_with_cause():  # before Hydra can print its own account
@@ -47,7 +50,7 @@ def launch(command: str, settings: list[str]) -> None:
 def run_job(command: str, config: DictConfig) -> None:
     if command not in config.workflow:
         raise InputError(f"This experiment runs with: isotach {listing(config.workflow)}.")
-    if missing := OmegaConf.missing_keys(config):
+    if missing := OmegaConf.missing_keys(config) - set(NOT_FOR[command]):
         raise InputError(f"This job needs {' and '.join(f'{key}=…' for key in sorted(missing))}")
     from isotach.workflows.run_folder import RunFolder
 

@@ -21,6 +21,9 @@ PATH_SETTINGS = (
     "data.observations",
     "data.stations",
     "observations",
+    "observations.path",
+    "observations.stations",
+    "continue_from",
 )
 
 

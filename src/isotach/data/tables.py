@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 
 from isotach.errors import InputError, listing
 
@@ -143,6 +144,21 @@ def read_table(file: Path, names: Mapping[str, Collection[str]]) -> Table:
             chosen.setdefault(name, spelled[other])
     columns = pd.DataFrame({name: columns[column] for name, column in chosen.items()})
     return Table(file, columns.dropna(how="all").reset_index(drop=True))
+
+
+def column_names(file: Path, names: Mapping[str, Collection[str]]) -> set[str]:
+    """Those of `names` that the top of a file mentions, to tell one layout from another."""
+    try:
+        if file.suffix.lower() in (".parquet", ".pq"):
+            cells = pyarrow.parquet.read_schema(file).names
+        else:
+            with pa.input_stream(file) as stream:
+                top = stream.read(8000).decode("utf-8-sig", "replace")
+            cells = re.split(f"[{SEPARATORS}\n]", top)
+    except (OSError, pa.ArrowException):
+        return set()  # reading it in earnest will name the cause
+    found = set(map(_plain, cells))
+    return {name for name, others in names.items() if found & {name, *others}}
 
 
 def _read_csv(file: Path, known: Collection[str]) -> pd.DataFrame:

@@ -23,8 +23,10 @@ class Grid:
     def __post_init__(self) -> None:
         for name in ("lat", "lon"):
             object.__setattr__(self, name, np.array(getattr(self, name), dtype=np.float64))
-        if min(self.shape) < 2:
-            raise InputError(f"A grid needs at least 2×2 points, not {self.shape}.")
+        if len(self.lon) < 2 or (len(self.lat) < 2 and not self.wraps):
+            raise InputError(
+                f"A grid needs at least 2×2 points, or a whole ring, not {self.shape}."
+            )
 
     def __str__(self) -> str:
         return (
@@ -49,7 +51,8 @@ class Grid:
     @property
     def spacing(self) -> tuple[float, float]:
         """Degrees between rows, and between columns."""
-        return float(np.diff(self.lat).mean()), float(np.diff(self.eastward).mean())
+        columns = float(np.diff(self.eastward).mean())
+        return float(np.diff(self.lat).mean()) if len(self.lat) > 1 else columns, columns
 
     @property
     def row_spacing_km(self) -> float:
@@ -69,20 +72,29 @@ class Grid:
     @property
     def reaches_poles(self) -> tuple[bool, bool]:
         """Whether the first and the last row go round the south and the north pole."""
-        step = np.diff(self.lat).max() + SAME_DEGREE
+        step = np.diff(self.lat).max(initial=0) + SAME_DEGREE
         south, north = bool(self.lat[0] < step - 90), bool(self.lat[-1] > 90 - step)
         return self.wraps and south, self.wraps and north
 
     @cached_property
     def cell_areas(self) -> np.ndarray:
         """Areas in km², (lat, lon). Cells end midway to their neighbours, or at a pole."""
-        bands = np.diff(np.sin(np.deg2rad(_cell_edges(self.lat).clip(-90, 90))))
+        ring = self.lat[0] + np.array([-0.5, 0.5]) * self.spacing[0]
+        edges = _cell_edges(self.lat) if len(self.lat) > 1 else ring
+        bands = np.diff(np.sin(np.deg2rad(edges.clip(-90, 90))))
         widths = np.deg2rad(np.diff(_cell_edges(self.eastward)))
         return EARTH_RADIUS_KM**2 * np.outer(bands, widths)
 
     def area_weights(self) -> Tensor:
         """Cell areas with a mean of one, (lat, lon)."""
         return torch.tensor(self.cell_areas / self.cell_areas.mean(), dtype=torch.float32)
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether the same points come in the same order, in either longitude convention."""
+        if self.shape != other.shape:
+            return False
+        apart = np.concatenate([self.lat - other.lat, (self.lon - other.lon + 180) % 360 - 180])
+        return bool(abs(apart).max() < SAME_DEGREE)
 
     def widened(self) -> "Grid":
         """With one more row and column on every side that has room for it."""

@@ -32,10 +32,12 @@ class Block(nn.Module):
             _normalized(width, width, 3, 1),
             SqueezeExcitation(width) if squeeze else nn.Identity(),
         )
-        self.shortcut = nn.Identity() if stride == 1 else _normalized(inputs, width, 1, stride)
+        self.shortcut = nn.Identity() if stride == 1 else _normalized(inputs, width, 1, 1)
+        self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.branch(x) + self.shortcut(x)).relu()
+        # Not a strided 1×1 convolution: with few channels, oneDNN's overruns its memory.
+        return (self.branch(x) + self.shortcut(x[..., :: self.stride, :: self.stride])).relu()
 
 
 class ResidualCNN(nn.Module):

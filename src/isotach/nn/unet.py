@@ -76,11 +76,26 @@ class UNet(nn.Module):
         return self.head(x)
 
 
+class WholeImage(nn.Module):
+    """Tells every pixel about the mean of all."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mix = nn.Sequential(
+            nn.Linear(width, width), nn.SiLU(), zeroed(nn.Linear(width, width))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.mix(x.mean((2, 3)))[..., None, None]
+
+
 class FoldedUNet(UNet):
     """For images: each 2×2 block of pixels is folded into channels, for a third of the cost."""
 
     def __init__(self, inputs: int, outputs: int, widths: Sequence[int], dropout: float = 0.0):
         super().__init__(4 * inputs, 4 * outputs, widths, dropout=dropout, norm=True)
+        for stage in self.encoder[-1:]:
+            stage.append(WholeImage(widths[-1]))
 
     def forward(self, x: Tensor) -> Tensor:
         folded = super().forward(functional.pixel_unshuffle(pad_to_multiple(x, 2), 2))

@@ -2,16 +2,27 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from isotach.assimilation.diagnostics import Diagnostics
+from isotach.data.times import to_datetimes
 from isotach.report.page import Report
 from isotach.report.plots import COLOURS, MOST_CHANNELS, map_rows, panels, plain
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
 
 COLLAPSED = 0.25  # spread over error
+STAGES = {"background": "--", "analysis": "-"}
+CURVES = {  # the first that a run has are drawn
+    "withheld_rmse": "Withheld RMSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "innovation_rms": "Innovation RMS",
+    "spread": "Spread",
+    "innovation_ratio": "Expected over actual innovation",
+}
 
 
 def assimilation_report(
@@ -30,64 +41,85 @@ def assimilation_report(
             f"The ensemble has collapsed for {', '.join(collapsed)}: its spread is far below its "
             "error, so the filter gives the observations too little weight."
         )
-    names = dict(zip(layout.labels, map(with_units, layout.labels, layout.units), strict=True))
-    shown = scores.sort_values("variable", key=lambda v: v.map(layout.labels.index), kind="stable")
-    shown = shown.assign(variable=shown.variable.map(names), score=shown.metric.map(METRIC_TITLES))
-    heading = f"Area-weighted scores, without the first {diagnostics.spin_up} cycles"
-    report.tables.append(pivot(heading, shown, ["variable", "model", "stage"], "score"))
+    labels = diagnostics.labels
+    names = dict(zip(labels, map(with_units, labels, diagnostics.units), strict=True))
+    shown = scores.sort_values("variable", key=lambda v: v.map(labels.index), kind="stable")
+    leads = shown.lead_hours.map("+{:g} h".format, na_action="ignore")
+    shown = shown.assign(
+        variable=shown.variable.map(names),
+        score=shown.metric.map(METRIC_TITLES),
+        stage=leads.astype(object).where(leads.notna(), shown.stage),
+    )
+    against, settled = shown.metric.str.partition("_")[0], shown.lead_hours.isna()
+    fields = ~against.isin(["withheld", "innovation"])
+    has_truth = (shown.metric == "rmse").any()
+    tables = {
+        f"Area-weighted scores, without the first {diagnostics.spin_up} cycles": fields & settled,
+        "Ensemble forecasts from each analysis": fields & ~settled,
+        "Scores on withheld observations": against == "withheld",
+        "Innovations: observed less background": against == "innovation",
+    }
+    for heading, rows in tables.items():
+        if rows.any():
+            brief = (
+                "Area" in heading or "withheld" in heading or ("Inno" in heading and not has_truth)
+            )
+            table = pivot(
+                heading, shown[rows], ["variable", "model", "stage"], "score", in_terminal=brief
+            )
+            report.tables.append(table)
     channels = layout.channels[:MOST_CHANNELS]
     report.add_figure(
-        "Errors by cycle, with the spin-up shaded, and the rank of the truth among the members",
-        _cycles(by_cycle, diagnostics, dict(list(names.items())[:MOST_CHANNELS])),
+        "Errors by cycle, with the spin-up shaded, and the ensemble's reliability",
+        _cycles(by_cycle, diagnostics, {c.label: names[c.label] for c in channels}),
     )
-    for k, channel in enumerate(channels):
+    for k, channel in enumerate(channels if len(layout.grid.lat) > 1 else ()):
         latest = {name: fields[k].cpu().numpy() for name, fields in diagnostics.latest.items()}
-        maps = [
-            {name: latest[name] for name in ("truth", "background", "analysis")},
-            {
-                "analysis spread": diagnostics.spreads[-1][k].numpy(),
-                "background error": latest["background"] - latest["truth"],
-                "analysis error": latest["analysis"] - latest["truth"],
-            },
-        ]
+        maps = [{name: latest[name] for name in ("truth", *STAGES) if name in latest}]
+        maps.append({"analysis spread": diagnostics.spreads[-1][k].numpy()})
+        if "truth" in latest:
+            maps[1] |= {f"{stage} error": latest[stage] - latest["truth"] for stage in STAGES}
         caption = f"{channel.label} in the last cycle, {by_cycle.time.max():%Y-%m-%dT%H:%M}"
-        report.add_figure(caption, map_rows(layout.grid, maps, channel.units))
+        rows_of_maps = maps if "truth" in latest else [maps[0] | maps[1]]
+        report.add_figure(caption, map_rows(layout.grid, rows_of_maps, channel.units))
     return report
 
 
 def _cycles(by_cycle: pd.DataFrame, diagnostics: Diagnostics, names: dict[str, str]) -> Figure:
     figure, axes = panels(len(names), 3, height=2.9)
     colours = dict(zip(by_cycle.model.unique(), COLOURS, strict=False))
-    times = by_cycle.time.unique()
+    first, settled = by_cycle.time.min(), to_datetimes(np.array(diagnostics.settled_times()[0]))
+    metrics = [metric for metric in CURVES if metric in by_cycle and by_cycle[metric].count()]
+    legend = {}
     for k, ((label, name), row) in enumerate(zip(names.items(), axes, strict=True)):
+        has_ranks = _rank_histogram(row[2], diagnostics, k)
         curves = by_cycle[by_cycle.variable == label].groupby(["model", "stage"], sort=False)
-        for metric, panel in zip(("rmse", "mae"), row, strict=False):
+        for metric, panel in zip(metrics, row[: 3 - has_ranks], strict=False):
             for (model, stage), curve in curves:
-                style = "--" if stage == "background" else "-"
-                legend = model if model == "free_run" else f"{model} {stage}"
-                panel.semilogy(curve.time, curve[metric], style, color=colours[model], label=legend)
-            panel.axvspan(times[0], times[diagnostics.spin_up], color="black", alpha=0.06, lw=0)
-            panel.set_title(plain(f"{METRIC_TITLES[metric]} of {name}"), size=10, y=1.0)
+                if (curve[metric] > 0).any():
+                    style = {"color": colours[model], "linestyle": STAGES[stage]}
+                    smooth = curve[metric].rolling(1 + len(curve) // 100, min_periods=1).mean()
+                    entry = model if model == "free_run" else f"{model} {stage}"
+                    (legend[entry],) = panel.semilogy(curve.time, smooth, **style)
+            panel.axvspan(first, settled, color="black", alpha=0.06, lw=0)
+            panel.set_title(plain(f"{CURVES[metric]} of {name}"), size=10, y=1.0)
             panel.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
             panel.xaxis.set_major_formatter(ConciseDateFormatter(dates))
             panel.yaxis.set_major_formatter("{x:g}")
             panel.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
-        for offset, stage, colour in (
-            (-0.2, "background", "#9ecae1"),
-            (0.2, "analysis", COLOURS[0]),
-        ):
-            shares = diagnostics.rank_shares(stage)[k]
-            row[2].bar(np.arange(len(shares)) + offset, shares, 0.4, color=colour, label=stage)
-        row[2].axhline(1 / len(shares), color="black", linewidth=0.8, label="reliable")
-        row[2].set_title(plain(f"Rank histogram of {label}"), size=10, y=1.0)
-        row[2].xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        row[2].margins(y=0.3)
-    figure.legend(
-        *axes[0, 0].get_legend_handles_labels(),
-        loc="lower left",
-        ncols=5,
-        frameon=False,
-        fontsize=9,
-    )
-    axes[0, 2].legend(fontsize=8, ncols=3, frameon=False, loc="upper center", columnspacing=0.8)
+    figure.legend(legend.values(), legend, loc="lower left", ncols=5, frameon=False, fontsize=9)
     return figure
+
+
+def _rank_histogram(panel: Axes, diagnostics: Diagnostics, channel: int) -> bool:
+    for offset, stage, colour in ((-0.2, "background", "#9ecae1"), (0.2, "analysis", COLOURS[0])):
+        if (shares := diagnostics.rank_shares(stage)) is None:
+            return False
+        ranks = np.arange(shares.shape[1])
+        panel.bar(ranks + offset, shares[channel], 0.4, color=colour, label=stage)
+    panel.axhline(1 / len(ranks), color="black", linewidth=0.8, label="reliable")
+    panel.set_title(plain(f"Rank histogram of {diagnostics.labels[channel]}"), size=10, y=1.0)
+    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    panel.margins(y=0.3)
+    panel.legend(fontsize=8, ncols=3, frameon=False, loc="upper center", columnspacing=0.8)
+    return True

@@ -60,7 +60,9 @@ def _physical(scores: pd.DataFrame, units: dict[str, str]) -> pd.DataFrame:
     single = scores.model.isin(scores.model[scores.stage == "member"]) == (scores.stage == "member")
     each, peak = scores.variable.isin(units), scores.metric == "peak_wind_error"
     parts = [
-        scores[each & (scores.stage == "estimate") & ~scores.units.eq("1")],
+        scores[
+            each & (scores.stage == "estimate") & ~scores.units.eq("1") & scores.metric.ne("spread")
+        ],
         scores[each & (scores.stage == "estimate") & scores.metric.eq("spread_ratio")],
         scores[each & single & scores.metric.eq("spectrum_factor")],
         scores[peak & single].assign(variable="peak wind", metric="mae"),

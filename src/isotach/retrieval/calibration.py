@@ -7,19 +7,24 @@ from isotach.retrieval.model import channel_means
 from isotach.scores.spectra import CosineTransform
 
 ROUNDS = 8
-PRIOR_COEFFICIENTS = 30  # so many values' worth of belief that the network needs no correction
 
 
-def fit_trust(transform: CosineTransform, output: Tensor, truth: Tensor) -> Tensor:
-    """The least-squares factor from `output` to `truth` in each half octave, (target, ring)."""
+def fit_trust(
+    transform: CosineTransform, output: Tensor, truth: Tensor, *, prior: float, prior_count: int
+) -> Tensor:
+    """The least-squares factor from `output` to `truth` in each half octave, (target, ring).
+
+    A field has few large waves, so there the factor stays near `prior`, which weighs as much as
+    `prior_count` coefficients.
+    """
     bands = transform.half_octaves()
     own, both, apart = (
         transform.power(x).mean(0) @ bands for x in (output, output + truth, output - truth)
     )
     member_of = (bands > 0).float()
     count = len(output) * transform.counts.float() @ member_of
-    slope = ((both - apart) / 4 / own).nan_to_num(1, 1, 1).clamp(0, 1.5)
-    return (1 + (slope - 1) * count / (count + PRIOR_COEFFICIENTS)) @ member_of.T
+    slope = ((both - apart) / 4 / own).nan_to_num(1, 1, 1).clamp(0, 1 + prior / 2)
+    return (prior + (slope - prior) * count / (count + prior_count)) @ member_of.T
 
 
 def fit_size_exponent(errors: Tensor, log_size: Tensor, unknown: Tensor) -> Tensor:

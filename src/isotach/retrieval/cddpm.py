@@ -17,7 +17,7 @@ from isotach.data.pairs.summary import PairSummary
 from isotach.errors import require_between
 from isotach.nn.training import Averaged, BestWeights, in_bfloat16, require_widths, share_done
 from isotach.nn.unet import FoldedUNet
-from isotach.retrieval.calibration import fit_gains, fit_size_exponent
+from isotach.retrieval.calibration import fit_gains, fit_size_exponent, fit_trust
 from isotach.retrieval.model import channel_means
 from isotach.retrieval.samplers import multistep
 from isotach.retrieval.unet import UNetRegression
@@ -47,13 +47,15 @@ class CDDPM(UNetRegression):
     amplitudes: Tensor  # of the errors over σ in training, (target, ring)
     gains: Tensor  # what validation makes of them
     size_exponent: Tensor
+    denoiser_trust: Tensor  # the factor on the velocity at each scale; at 0, z is Gaussian there
+    smoothing: Tensor
 
     def __init__(
         self,
         summary: PairSummary,
         *,
         denoiser_widths: Sequence[int] = (32, 48),
-        mean_share: float = 0.8,
+        mean_share: float = 0.85,
         steps: int = 9,
         members: int = 32,
         **settings: Any,
@@ -67,14 +69,17 @@ class CDDPM(UNetRegression):
         require_between("model.mean_share", mean_share, 0.05, 0.95)
         shown = 3 * self.channels + 2 + self.conditioning.features
         self.denoiser = Averaged(FoldedUNet(shown, self.channels, denoiser_widths), memory=100)
-        for name in ("amplitudes", "gains"):
+        for name in ("amplitudes", "gains", "denoiser_trust"):
             self.register_buffer(name, torch.ones(self.channels, len(self.transform.counts)))
         self.register_buffer("size_exponent", torch.ones(self.channels, 1, 1))
+        # A rough σ would spill the errors' large scales into their small ones.
+        smoothing = torch.linspace(0, 3, self.gains.shape[1])[None].square().neg().exp()
+        self.register_buffer("smoothing", smoothing, persistent=False)
         self.register_buffer("denoising_from", torch.tensor(0.0))
 
     def regression(self, inputs: Tensor) -> Regression:
         mean, log_size, features = self.regress(inputs)
-        log_size = (log_size - 1).clamp(-8, 3)
+        log_size = self.transform.filter((log_size - 1).clamp(-8, 3), self.smoothing)
         context = torch.cat([(mean - self.usual) / self.std, log_size + 1, features], 1)
         return Regression(mean, log_size, self.unknown(inputs), context)
 
@@ -84,13 +89,14 @@ class CDDPM(UNetRegression):
         shown = torch.cat([x, clock, given.context.expand(len(x), -1, -1, -1, -1)], 2)
         with in_bfloat16(x.device):
             velocity = self.denoiser(shown.flatten(0, 1))
-        return velocity.unflatten(0, x.shape[:2]) * given.unknown
+        return velocity.float().unflatten(0, x.shape[:2]) * given.unknown
 
     def white_members(self, given: Regression, members: int) -> Tensor:
         noise = torch.randn(members, *given.mean.shape, device=self.device)
 
         def velocity(x: Tensor, angle: float) -> Tensor:
-            return self.velocity(x, x.new_full((1, 1, 1, 1), angle), given).float()
+            raw = self.velocity(x, x.new_full((1, 1, 1, 1), angle), given)
+            return self.transform.filter(raw, self.denoiser_trust)
 
         return multistep(velocity, noise, self.hparams["steps"])
 
@@ -121,6 +127,11 @@ class CDDPM(UNetRegression):
         return loss + size_loss - size_loss.detach()
 
     def denoising_loss(self, pairs: Pairs) -> Tensor:
+        velocity, target = self.denoised(pairs)
+        return channel_means((velocity - target).square(), self.unknown(pairs.inputs)).mean()
+
+    def denoised(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """The denoiser's velocity at a random angle, and the true one."""
         with torch.no_grad():
             self.network.eval()  # the regression is finished
             given = self.regression(pairs.inputs)
@@ -128,8 +139,7 @@ class CDDPM(UNetRegression):
         noise = torch.randn_like(clean)
         angle = torch.pi / 2 * torch.rand(len(clean), 1, 1, 1, device=self.device)
         velocity = self.velocity((angle.cos() * clean + angle.sin() * noise)[None], angle, given)[0]
-        target = angle.cos() * noise - angle.sin() * clean
-        return channel_means((velocity - target).square(), given.unknown).mean()
+        return velocity, (angle.cos() * noise - angle.sin() * clean) * given.unknown
 
     def share_of_schedule(self) -> float:
         done, start = share_done(self.trainer), float(self.denoising_from)
@@ -168,6 +178,9 @@ class CDDPM(UNetRegression):
     def calibrate(self, validation: DataLoader[Pairs]) -> None:
         """Errors are larger on new storms than in training, and σ foresees them less well."""
         super().calibrate(validation)
+        denoised = [torch.stack(self.denoised(pairs)) for pairs in map(self.on_device, validation)]
+        velocities = torch.cat(denoised, 1)
+        self.denoiser_trust = fit_trust(self.transform, *velocities, prior=0, prior_count=20_000)
         members = -(-CALIBRATION_FIELDS // len(validation.sampler))  # type: ignore[arg-type]
         parts = []
         for pairs in map(self.on_device, validation):

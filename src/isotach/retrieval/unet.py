@@ -16,6 +16,8 @@ from isotach.retrieval.calibration import fit_trust
 from isotach.retrieval.model import Estimator, RetrievalModel, channel_means
 from isotach.scores.spectra import CosineTransform
 
+FEW_SAMPLES = 200
+
 
 class UNetRegression(RetrievalModel):
     """Predicts the departure from a first guess: the mean field, or the smoothly filled input."""
@@ -29,7 +31,7 @@ class UNetRegression(RetrievalModel):
         self,
         summary: PairSummary,
         *,
-        widths: Sequence[int] = (32, 48, 64, 96),
+        widths: Sequence[int] | None = None,
         dropout: float = 0.1,
         learning_rate: float = 3e-3,
         weight_decay: float = 0.2,
@@ -37,6 +39,9 @@ class UNetRegression(RetrievalModel):
         super().__init__(summary)
         self.save_hyperparameters(ignore="summary", logger=False)
         self.check_settings()
+        if widths is None:  # a deep network would learn a few samples by heart
+            widths = (32, 32) if summary.samples < FEW_SAMPLES else (32, 48, 64, 96)
+            self.hparams["widths"] = widths
         require_widths("model.widths", widths)
         outputs = self.outputs_per_target * self.channels
         self.network = Averaged(
@@ -83,7 +88,7 @@ class UNetRegression(RetrievalModel):
             expected, _, features = self.regress(pairs.inputs)
             fields = torch.stack([expected, pairs.targets]) - self.guess(features)
             parts.append(fields / self.std * self.unknown(pairs.inputs))
-        self.trust = fit_trust(self.transform, *torch.cat(parts, 1))
+        self.trust = fit_trust(self.transform, *torch.cat(parts, 1), prior=1, prior_count=30)
 
     def on_device(self, pairs: Pairs) -> Pairs:
         return Pairs(*(part.to(self.device) for part in pairs))

@@ -1,5 +1,6 @@
 """Area-weighted scores of fields. Each reduces the last two axes, (lat, lon)."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,12 +21,16 @@ def anomaly_correlation(forecast: Tensor, truth: Tensor, *, weights: Tensor) -> 
 
 def fair_crps(ensemble: Tensor, truth: Tensor, *, weights: Tensor) -> Tensor:
     """mean |xᵢ − y| − Σ |xᵢ − xⱼ| / (2 N (N − 1)), with members first (Ferro 2014)."""
-    members = len(ensemble)
-    errors = (ensemble - truth).movedim(0, -1).contiguous().sort().values
+    return crps_of_errors(ensemble - truth, weights=weights)
+
+
+def crps_of_errors(errors: Tensor, *, weights: Tensor) -> Tensor:
+    members, errors = len(errors), errors.movedim(0, -1).contiguous()
+    # NumPy's vectorized sort is ten times as fast as torch's on a CPU.
+    ordered = torch.from_numpy(np.sort(errors.numpy())) if errors.is_cpu else errors.sort().values
     # In sorted order, the sum over pairs is a weighted sum over members.
-    ranks = torch.arange(1 - members, members, 2).to(errors)
-    pairs = (errors * ranks).sum(-1) / (members * (members - 1))
-    return area_mean(errors.abs().mean(-1) - pairs, weights)
+    ranks = torch.arange(1 - members, members, 2).to(errors) / (members * (members - 1))
+    return area_mean(errors.abs().mean(-1) - ordered @ ranks, weights)
 
 
 def rank_histogram(ensemble: Tensor, truth: Tensor, *, weights: Tensor) -> Tensor:

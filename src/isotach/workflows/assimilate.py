@@ -1,7 +1,9 @@
-"""Cycle a filter with a trained model, beside its baselines."""
+"""Cycle a filter with a model, beside its baselines."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +12,19 @@ import xarray as xr
 
 from isotach.assimilation.callback import Assimilation, Cycled
 from isotach.assimilation.diagnostics import SPIN_UP_CYCLES, Diagnostics
-from isotach.assimilation.experiment import Experiment
+from isotach.assimilation.experiment import Cycles, Experiment
 from isotach.assimilation.filters import EnKF, Filter
 from isotach.assimilation.networks import Network
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
-from isotach.data.times import to_datetimes
-from isotach.data.windows import Windows
-from isotach.errors import DivergenceError, InputError, require_choice, require_count
+from isotach.data.times import HOUR, date_text, to_datetimes
+from isotach.errors import (
+    DivergenceError,
+    InputError,
+    require_between,
+    require_choice,
+    require_count,
+)
+from isotach.forecast.lorenz96 import Lorenz96, simulate_lorenz96
 from isotach.forecast.transition import Persistence, TransitionModel
 from isotach.report.assimilation import assimilation_report
 from isotach.scores.table import scores_table
@@ -24,82 +32,99 @@ from isotach.workflows import checkpoint
 from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.trainer import TrainerOptions, device_for, quiet_trainer, scoring_options
 
+BASELINES = ("no_model", "free_run")
+OWN = "own"
+LORENZ_TRAINING_STEPS = 500
+
 
 def assimilate(
-    ckpt: str | PathLike[str],
+    ckpt: str | PathLike[str] | TransitionModel,
     data: FieldsDataModule,
     run: RunFolder,
     *,
     filter: Filter = EnKF(),  # noqa: B008  (frozen)
     observations: Network = Network(),  # noqa: B008  (frozen)
     model_class: type[TransitionModel] | None = None,
+    baselines: Sequence[str] = BASELINES,
     period: str = "test",
     cycles: int | None = None,
     spin_up: int = SPIN_UP_CYCLES,
+    max_lead_hours: float = 24,
+    continue_from: str | PathLike[str] | None = None,
     trainer: TrainerOptions = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Observe the fields of `period` with noise, assimilate them, and return the scores."""
+    """Assimilate real observations, or noisy samples of `period`, and return the scores."""
     require_choice("period", period, ("test", "val"))
     require_count("seed", seed, least=0)
     require_count("spin_up", spin_up, least=0)
-    if cycles is not None:
-        require_count("cycles", cycles)
+    require_between("max_lead_hours", max_lead_hours, 0, 10_000)
+    require_count("cycles", 1 if cycles is None else cycles)
+    baselines = np.ravel(np.asarray(baselines)).tolist()
+    for name in baselines:
+        require_choice("baseline", name, BASELINES)
     model = checkpoint.load_as(TransitionModel, ckpt, model_class).to(device_for(trainer))
-    run.keep(ckpt)
+    run.keep(ckpt, continue_from)
     data = data.conformed_to(model.summary)
     data.require_unseen(period)
-    truths = Windows(data.record, data.periods[period][:cycles, None])
-    if len(truths) <= spin_up:
-        raise InputError(
-            f"{len(truths)} cycles of the {PERIOD_NAMES[period]} period leave none to score after "
-            f"spin_up={spin_up}. Lower spin_up, or give more cycles."
-        )
     experiment = Experiment(data, observations, period, seed)
+    saved = {} if continue_from is None else checkpoint.load_ensembles(continue_from, model, data)
+    times = _cycle_times(experiment, saved.get(OWN), cycles, spin_up)
 
-    def diagnostics(keep_fields: bool = False) -> Diagnostics:
-        std = model.summary.scaling.std
-        return Diagnostics(data.layout, std, spin_up=spin_up, keep_fields=keep_fields)
-
-    def cycle(
-        name: str, stepper: TransitionModel, callback: Assimilation, log_to: Path | None = None
-    ) -> None:
-        options = scoring_options(trainer)
-        with quiet_trainer(
-            options, f"Cycling {name}", callbacks=[callback], log_to=log_to
-        ) as cycling:
-            cycling.test(Cycled(stepper), truths.loader(batch_size=1), verbose=False)
-        results[name] = callback.diagnostics
+    def diagnostics(bounded: bool = True, keep_fields: bool = False) -> Diagnostics:
+        std, derived = model.summary.scaling.std if bounded else None, list(observations.operators)
+        return Diagnostics(
+            data.layout, std, spin_up=spin_up, keep_fields=keep_fields, derived=derived
+        )
 
     own, settings = filter.callback(model, experiment, diagnostics(keep_fields=True))
+    own.leads = int(max_lead_hours * HOUR // data.step)
+    callbacks: dict[str, tuple[TransitionModel, Assimilation]] = {OWN: (model, own)}
+    if "no_model" in baselines:
+        persistence = Persistence(model.summary).to(model.device)
+        callback, _ = filter.callback(persistence, experiment, diagnostics())
+        callbacks["no_model"] = persistence, replace(callback, leads=own.leads)
+    if "free_run" in baselines:  # its drift is a result, so it is not bounded
+        free = {"update": None, "model_error": None, "leads": 0}
+        callbacks["free_run"] = model, replace(own, diagnostics=diagnostics(False), **free)  # type: ignore[arg-type]
+    for name, (_, callback) in callbacks.items():
+        if saved:
+            _take_over(name, callback, saved)
     facts = data.describe() | experiment.describe(model) | settings
     run.start(facts)
-    persistence = Persistence(model.summary).to(model.device)
-    unbounded = Diagnostics(data.layout, spin_up=spin_up, keep_fields=False)  # drift is a result
-    baselines = {
-        "no_model": (persistence, filter.callback(persistence, experiment, diagnostics())[0]),
-        "free_run": (model, Assimilation(own.ensemble, step=data.step, diagnostics=unbounded)),
-    }
-    results: dict[str, Diagnostics] = {}
-    own_name, notes = f"{model.name}+{filter.name}", []
-    cycle(own_name, model, own, run.path)
-    for name, (stepper, callback) in baselines.items():
-        try:
-            cycle(name, stepper, callback)
-        except DivergenceError as error:
-            notes.append(f"The baseline {name} has no scores. {error}")
 
+    names = {OWN: f"{model.name}+{filter.name}"}
+    finished, notes = {}, []
+    for key, (stepper, callback) in callbacks.items():
+        try:
+            with quiet_trainer(
+                scoring_options(trainer),
+                f"Cycling {names.get(key, key)}",
+                callbacks=[callback],
+                log_to=run.path if key == OWN else None,
+            ) as cycling:
+                loader = Cycles(data.record, times).loader(batch_size=1)
+                cycling.test(Cycled(stepper), loader, verbose=False)
+            finished[key] = callback
+        except DivergenceError as error:
+            if key == OWN:
+                raise
+            notes.append(f"The baseline {key} has no scores. {error}")
+
+    results = {names.get(key, key): callback.diagnostics for key, callback in finished.items()}
     scores = scores_table(
         row
         for name, result in results.items()
-        for row in result.score_rows(model=name, baseline=name != own_name)
+        for row in result.score_rows(model=name, baseline=name != names[OWN])
     )
-    by_cycle = pd.concat(
-        {k: v.by_cycle() for k, v in results.items()}, names=["model"]
-    ).reset_index(0)
-    simulated = data.simulated or model.summary.simulated
-    times = data.record.times[truths.positions[:, 0]]
-    run.write_fields("analysis.nc", _analysis(own.diagnostics, times), simulated=simulated)
+    by_cycle = pd.concat({k: v.by_cycle() for k, v in results.items()}, names=["model"])
+    by_cycle, simulated = by_cycle.reset_index(0), data.simulated or model.summary.simulated
+    if observations.path is not None:
+        rejected, used = by_cycle[by_cycle.model == names[OWN]][["rejected", "used"]].sum()
+        notes.append(f"Of {rejected + used:.0f} observations, {rejected:.0f} were gross errors.")
+    run.write_fields("analysis.nc", _analysis(own.diagnostics), simulated=simulated)
+    states = {key: callback.state_dict() for key, callback in finished.items()}
+    checkpoint.save_ensembles(states, data, run.result("ensemble.ckpt"))
     run.write_table("cycles.csv", by_cycle)
     run.write_table("scores.csv", scores)
     title = f"Assimilation, {PERIOD_NAMES[period]} period"
@@ -109,9 +134,48 @@ def assimilate(
     return scores
 
 
-def _analysis(diagnostics: Diagnostics, times: np.ndarray) -> xr.Dataset:
+def assimilate_lorenz96(
+    run: RunFolder, *, cycles: int, seed: int = 0, **settings: Any
+) -> pd.DataFrame:
+    """A twin experiment on the Lorenz-96 system. Other settings are those of `assimilate`."""
+    require_count("cycles", cycles)
+    require_count("seed", seed, least=0)
+    fields = simulate_lorenz96(2 * LORENZ_TRAINING_STEPS + cycles, seed)
+    val_from, test_from = (str(fields.time.values[k * LORENZ_TRAINING_STEPS]) for k in (1, 2))
+    data = FieldsDataModule(fields, val_from=val_from, test_from=test_from)
+    return assimilate(Lorenz96(data.summary), data, run, seed=seed, **settings)
+
+
+def _cycle_times(
+    experiment: Experiment, saved: dict[str, Any] | None, cycles: int | None, spin_up: int
+) -> np.ndarray:
+    times = experiment.times
+    if saved is not None:
+        if times[-1] <= saved["time"]:
+            raise InputError(f"There is nothing to cycle after {date_text(saved['time'])}.")
+        if experiment.reported is not None:
+            times = np.arange(saved["time"], times[-1] + 1, experiment.data.step)
+        times, spin_up = times[times > saved["time"]], spin_up - saved["cycles"]
+    if len(times[:cycles]) <= spin_up:
+        raise InputError(
+            f"{len(times[:cycles])} cycles of the {PERIOD_NAMES[experiment.period]} period leave "
+            f"none to score after {spin_up} of spin-up. Lower spin_up, or give more cycles."
+        )
+    return times[:cycles]
+
+
+def _take_over(name: str, callback: Assimilation, saved: dict[str, Any]) -> None:
+    if name not in saved:
+        raise InputError(f"The earlier run has no ensemble for {name}; leave it out of baselines.")
+    if (members := len(saved[name]["ensemble"])) != len(callback.ensemble):
+        raise InputError(f"The earlier run has {members} members; set filter.members={members}.")
+    callback.load_state_dict(saved[name])
+
+
+def _analysis(diagnostics: Diagnostics) -> xr.Dataset:
+    times = to_datetimes(np.array(diagnostics.times))
     mean, spread = (
-        diagnostics.layout.to_dataset(torch.stack(fields).numpy(), "time", to_datetimes(times))
+        diagnostics.layout.to_dataset(torch.stack(fields).numpy(), "time", times)
         for fields in (diagnostics.means, diagnostics.spreads)
     )
     for name, field in spread.items():

@@ -9,8 +9,10 @@ from typing import Any, TypeVar, cast
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
+from isotach.data.datamodule import FieldsDataModule
 from isotach.data.fields import find_files
-from isotach.errors import InputError
+from isotach.data.layout import Layout
+from isotach.errors import InputError, listing
 from isotach.files import written_whole
 from isotach.forecast.thesis import ThesisForecaster
 from isotach.forecast.transition import TransitionModel
@@ -42,34 +44,20 @@ def family_of(model: Model) -> str:
 def save(model: Model, path: Path) -> None:
     own = type(model) in OWN_MODELS[family_of(model)]
     content = {
-        "format_version": FORMAT_VERSION,
         "family": family_of(model),
         "model": model.name if own else f"{type(model).__module__}.{type(model).__qualname__}",
         "settings": {name: value for name, value in model.hparams.items() if name != "summary"},
         "summary": model.summary.to_plain(),
-        "state_dict": move_data_to_device(dict(model.state_dict()), "cpu"),
+        "state_dict": dict(model.state_dict()),
     }
-    with written_whole(path) as scratch:
-        torch.save(content, scratch)
+    write(content, path)
 
 
 def load(path: str | PathLike[str], model_class: Any = None) -> Model:
     """The trained model, on the CPU and ready to predict. Name the class if it is your own."""
-    file, *others = find_files(path)
-    if others:
-        raise InputError(f"{path} matches {1 + len(others)} files; give one checkpoint.")
-    file = find_files(file / "model.ckpt")[0] if file.is_dir() else file
-    try:
-        content = torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
-        raise InputError(f"{file} is damaged, or is not an Isotach checkpoint.") from error
-    if not isinstance(content, dict) or "format_version" not in content:
-        raise InputError(f"{file} is not an Isotach checkpoint.")
-    if content["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{file} has format {content['format_version']}, and this Isotach reads up to "
-            f"{FORMAT_VERSION}. Upgrade Isotach."
-        )
+    file, content = read(path, "model.ckpt")
+    if "state_dict" not in content:
+        raise InputError(f"{file} holds an ensemble, not a model.")
     own = {model.name: model for model in OWN_MODELS.get(content["family"], ())}
     model_class = model_class or own.get(content["model"])
     if model_class is None:
@@ -84,9 +72,53 @@ def load(path: str | PathLike[str], model_class: Any = None) -> Model:
     return model.eval()
 
 
-def load_as(kind: Callable[..., Kind], path: str | PathLike[str], model_class: Any = None) -> Kind:
-    model = load(path, model_class)
+def load_as(kind: Callable[..., Kind], source: Any, model_class: Any = None) -> Kind:
+    """A model of one family, from its checkpoint or as it is given."""
+    model = source if isinstance(source, Model) else load(source, model_class)
     if not isinstance(model, cast(type, kind)):
         family = family_of(model)
-        raise InputError(f"{path} holds a {family} model; evaluate it with experiment={family}.")
+        raise InputError(f"{source} holds a {family} model; evaluate it with experiment={family}.")
     return cast(Kind, model)
+
+
+def save_ensembles(states: dict[str, Any], data: FieldsDataModule, path: Path) -> None:
+    write({"ensembles": states, "layout": data.layout.to_plain(), "step": data.step}, path)
+
+
+def load_ensembles(
+    path: str | PathLike[str], model: TransitionModel, data: FieldsDataModule
+) -> dict[str, Any]:
+    """The states in which an earlier run left its filter and its baselines."""
+    file, content = read(path, "ensemble.ckpt")
+    if "ensembles" not in content:
+        raise InputError(f"{file} holds no ensemble. Give the folder of an assimilation run.")
+    theirs, layers = Layout.from_plain(content["layout"]), model.history * model.channels
+    shape = next(iter(content["ensembles"].values()))["ensemble"].shape[1:]
+    same = theirs.channels == data.layout.channels and shape == (layers, *data.grid.shape)
+    if not same or content["step"] != data.step or not theirs.grid.matches(data.grid):
+        raise InputError(f"{file} is of another model: {listing(theirs.labels)} on {theirs.grid}.")
+    return content["ensembles"]
+
+
+def write(content: dict[str, Any], path: Path) -> None:
+    with written_whole(path) as scratch, scratch.open("wb") as file:
+        torch.save({"format_version": FORMAT_VERSION} | move_data_to_device(content, "cpu"), file)
+
+
+def read(path: str | PathLike[str], name_in_folder: str) -> tuple[Path, dict[str, Any]]:
+    file, *others = find_files(path)
+    if others:
+        raise InputError(f"{path} matches {1 + len(others)} files; give one checkpoint.")
+    file = find_files(file / name_in_folder)[0] if file.is_dir() else file
+    try:
+        content = torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
+        raise InputError(f"{file} is damaged, or is not an Isotach checkpoint.") from error
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise InputError(f"{file} is not an Isotach checkpoint.")
+    if content["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format {content['format_version']}, and this Isotach reads up to "
+            f"{FORMAT_VERSION}. Upgrade Isotach."
+        )
+    return file, content

@@ -17,7 +17,15 @@ from isotach.report.page import Report
 from isotach.report.terminal import print_tables
 
 RESULTS = (
-    *("model.ckpt", "report.html", "scores.csv", "analysis.nc", "forecast.nc", "cycles.csv"),
+    *(
+        "model.ckpt",
+        "ensemble.ckpt",
+        "report.html",
+        "scores.csv",
+        "analysis.nc",
+        "forecast.nc",
+        "cycles.csv",
+    ),
     *("probabilities.csv", "station_scores.csv", "types.csv", "flags.csv", "atlas.html"),
     *("warnings.csv", "matches.csv", "site", "estimates.nc", "pairs.nc", "dropped.csv"),
 )
@@ -44,11 +52,13 @@ class RunFolder:
                 f"{self.path} already holds a run. Choose another out=, or add overwrite=true."
             )
 
-    def keep(self, source: str | PathLike[str]) -> None:
-        """Refuse to replace the run that this job reads its model from."""
-        source = Path(source).expanduser().resolve()
-        if self.path.resolve() in (source, source.parent):
-            raise InputError(f"out={self.path} holds the checkpoint itself. Choose another folder.")
+    def keep(self, *sources: object) -> None:
+        """Refuse to replace a run that this job reads from."""
+        for source in (
+            Path(x).expanduser().resolve() for x in sources if isinstance(x, str | PathLike)
+        ):
+            if self.path.resolve() in (source, source.parent):
+                raise InputError(f"out={self.path} holds the checkpoint itself. Choose another.")
 
     def start(self, facts: dict[str, str]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -203,6 +203,7 @@ class PairsDataModule(PairsBase):
             target_ranges,
             shape=samples.shape,
             spacing=samples.spacing,
+            samples=len(train),
             simulated=self.simulated,
             split=self.split | fitted,
             mirror_south=self.mirror_south,

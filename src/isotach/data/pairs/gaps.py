@@ -150,6 +150,7 @@ class GapsDataModule(PairsBase):
             target_ranges,
             shape=self.shape,
             spacing=grid.spacing,
+            samples=SCALING_PATCHES,
             simulated=self.simulated,
             split=self.fields.summary.to_plain(),
             fills_gaps=True,

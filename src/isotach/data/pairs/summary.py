@@ -56,6 +56,7 @@ class PairSummary:
     target_ranges: Ranges
     shape: tuple[int, int]
     spacing: tuple[float, float]  # degrees between rows, and between columns
+    samples: int  # in training
     simulated: bool
     split: dict[str, Any]  # what tells the training, validation and test data apart
     fills_gaps: bool = False  # the first inputs are the targets, with holes

@@ -1,0 +1,5 @@
+defaults:
+  - enkf
+  - _self_
+
+_target_: isotach.assimilation.filters.LETKF

@@ -1,0 +1,13 @@
+_target_: isotach.assimilation.filters.ModifiedCholesky
+members: 20
+inflation: adaptive # or a factor on the background
+analysis_inflation: 1.0
+rtps: 0.0
+rtpp: 0.0
+rotate: false
+model_error: 1.0
+static_share: null # null follows the model's skill
+residuals: 128
+first_spread: null # null starts from random earlier states
+radius: 3 # grid cells
+ridge: 0.7

@@ -1,0 +1,1 @@
+evaluate: isotach.workflows.assimilate.assimilate_lorenz96

@@ -1,0 +1,98 @@
+"""W S f(A) z for every point of many tiles, where A = I + Sᵀ W S and f is 1/λ or 1/(λ + √λ).
+
+The points of a tile share S, the union of their observations, and differ only in the taper W.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch import Tensor
+
+TOLERANCE = 1e-3  # on a pessimistic estimate of the relative error
+FLOAT32_CONDITION = 2000
+POINTS_PER_SOLVE = 128
+EIGH_COST = 700  # for an n×n matrix, in n² multiplications of a large matrix product
+
+
+def transform_functions(eigenvalues: Tensor) -> Tensor:
+    return torch.stack([eigenvalues, eigenvalues + eigenvalues.sqrt()]).reciprocal()
+
+
+def local_gains(s: Tensor, taper: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Two of (tile, layer × point, near), by whichever way is cheaper.
+
+    `s` is (tile, near, sample), `taper` (tile, point, near), and `z` (tile, layer × point, sample).
+    """
+    (_, near, samples), layers = s.shape, z.shape[1] // taper.shape[1]
+    bound = _largest_eigenvalue(s.float(), taper)
+    dtype = torch.float32 if bound < FLOAT32_CONDITION and _exact_products() else torch.float64
+    s, taper, z = (x.to(dtype).contiguous() for x in (s, taper, z))
+    rate = 2 * math.atanh(bound**-0.5)  # at which Chebyshev coefficients fall
+    degree = max(2, math.ceil(math.log(bound**0.5 / TOLERANCE) / rate))
+    size = (taper > 0).sum(2).clamp(max=samples).double()
+    direct = EIGH_COST * float((size + 8).square().mean())
+    if degree * layers * near * samples * s.element_size() / 2 < direct:
+        for_mean, for_anomalies = _by_iteration(s, taper, z, bound, degree)
+    else:
+        for_mean, for_anomalies = _by_eigenvalues(s, taper, z)
+    return for_mean, for_anomalies
+
+
+def _exact_products() -> bool:
+    return torch.get_float32_matmul_precision() == "highest"
+
+
+def _largest_eigenvalue(s: Tensor, taper: Tensor) -> float:
+    """A bound on that of any A: the trace, or the Frobenius norm where that repays its cost."""
+    bound = float((taper @ s.square().sum(2, keepdim=True)).max())
+    if 20 < bound < 1e6 and s.shape[1] < 8 * s.shape[2]:
+        bound = float(((taper @ (s @ s.mT).square_()) * taper).sum(2).max()) ** 0.5
+    return 1.01 + bound
+
+
+def _by_iteration(s: Tensor, taper: Tensor, z: Tensor, bound: float, degree: int) -> list[Tensor]:
+    """Chebyshev series of both functions on [1, bound]. Each term costs two matrix products."""
+    angles = torch.pi * (torch.arange(degree + 1, dtype=torch.float64) + 0.5) / (degree + 1)
+    values = transform_functions(1 + (bound - 1) * (1 + angles.cos()) / 2)
+    series = values @ (angles[:, None] * torch.arange(degree + 1)).cos() * 2 / (degree + 1)
+
+    def weighted(x: Tensor) -> Tensor:
+        return (x @ s.mT).unflatten(1, (-1, taper.shape[1])).mul_(taper[:, None]).flatten(1, 2)
+
+    before, now = z.clone(), torch.baddbmm(z, weighted(z), s, beta=-1, alpha=2 / (bound - 1))
+    sums = [torch.add(z * (c[0] / 2), now, alpha=c[1]) for c in series.tolist()]
+    for coefficients in series.T[2:].tolist():
+        before.add_(now, alpha=2).baddbmm_(weighted(now), s, beta=-1, alpha=4 / (bound - 1))
+        before, now = now, before
+        for total, coefficient in zip(sums, coefficients, strict=True):
+            total.add_(now, alpha=coefficient)
+    return [weighted(total) for total in sums]
+
+
+def _by_eigenvalues(s: Tensor, taper: Tensor, z: Tensor) -> list[Tensor]:
+    """Point by point, among its observations or among the samples, whichever are fewer."""
+    (tiles, points, near), samples = taper.shape, s.shape[2]
+    taper, z = taper.flatten(0, 1), z.unflatten(1, (-1, points)).permute(0, 2, 3, 1).flatten(0, 1)
+    counts = (taper > 0).sum(1)
+
+    def solve(chosen: Tensor) -> Tensor:
+        weights, index = taper[chosen].topk(max(1, int(counts[chosen].max())), sorted=False)
+        roots = weights.sqrt()[..., None]
+        b = s[chosen[:, None] // points, index].mul_(roots)  # √W S
+        few = b.shape[1] <= samples
+        eigenvalues, vectors = torch.linalg.eigh(b @ b.mT if few else b.mT @ b)
+        functions = transform_functions(1 + eigenvalues.clamp(min=0))[..., None]
+        parts = functions * (vectors.mT @ (b @ z[chosen] if few else z[chosen]))
+        gains = torch.stack([vectors @ x if few else b @ (vectors @ x) for x in parts]) * roots
+        whole = gains.new_zeros(2, len(chosen), near, z.shape[2])
+        return whole.scatter_(2, index[None, ..., None].expand_as(gains), gains)
+
+    order = counts.argsort()
+    if s.is_cpu:  # LAPACK takes one small matrix at a time, on one core
+        solve = torch.inference_mode(torch.is_inference_mode_enabled())(solve)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            gains = torch.cat(list(pool.map(solve, order.split(POINTS_PER_SOLVE))), 1)
+    else:
+        gains = torch.cat([solve(chosen) for chosen in order.split(32 * POINTS_PER_SOLVE)], 1)
+    return list(gains[:, order.argsort()].unflatten(1, (tiles, points)).movedim(4, 2).flatten(2, 3))

@@ -1,0 +1,110 @@
+"""Real observations, gathered into cycles."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from isotach.assimilation.observations import Observations
+from isotach.assimilation.table import checked, place_on_levels, to_observations
+from isotach.data.layout import Layout
+from isotach.data.times import span_text, to_seconds
+from isotach.errors import InputError, listing
+from isotach.geo.geometry import Sphere
+
+PLACE = ["variable", "lat", "lon", "level"]
+IMPLAUSIBLE = 20  # standard deviations between the typical value and the model's climate
+
+
+class Reported:
+    """
+    Args:
+        first, step: The first cycle's time, and the seconds to the next.
+        window: Seconds that an observation may lie from its cycle.
+        withhold: The share of the sites that is only scored, never assimilated.
+        derived: Names that observation operators give.
+    """
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        layout: Layout,
+        *,
+        first: int,
+        step: int,
+        window: float,
+        withhold: float = 0,
+        derived: Collection[str] = (),
+        seed: int = 0,
+    ) -> None:
+        self.geometry = Sphere(layout.grid)
+        self.set_aside: dict[str, int] = {}
+        if "time" not in table:
+            raise InputError(f"Observations need a time; the columns: {listing(table.columns)}.")
+        table = checked(table).reset_index(drop=True)
+        times = to_seconds(pd.to_datetime(table["time"], utc=True).dt.tz_localize(None).to_numpy())
+        cycles = first + (times - first + step // 2) // step * step
+        table = table.assign(cycle=cycles, apart=abs(times - cycles), lon=table["lon"] % 360)
+        table = self._keep(table, cycles >= first, "before the first cycle")
+        table = self._keep(table, table.apart <= window, "between cycles")
+        known = table["variable"].isin([*layout.variables, *derived])
+        table = self._keep(table, known, f"not of {listing([*layout.variables, *derived])}")
+        row, column = layout.grid.locate(table["lat"].to_numpy(), table["lon"].to_numpy())
+        table = self._keep(table, np.isfinite(row + column), "outside the grid")
+        table = table.join(place_on_levels(table, layout, derived))
+        table = self._keep(table, table.channel.notna(), "beyond the model's levels")
+        if table.empty:
+            when = f" They run from {span_text(np.sort(times))}." if len(times) else ""
+            raise InputError(f"No observation can be used: {self.describe_set_aside()}.{when}")
+        self.table = self._merged(table)
+        # By a hash of the place, so that a site stays withheld when a later run has other sites.
+        sites = self.table[["lat", "lon"]].round(4).assign(seed=seed)
+        self.table["withheld"] = pd.util.hash_pandas_object(sites, index=False) / 2**64 < withhold
+        self.rows = self.table.groupby(["cycle", "withheld"]).indices
+        if self.table.withheld.all():
+            raise InputError("Every site is withheld. Lower observations.withhold.")
+
+    def _keep(self, table: pd.DataFrame, kept: np.ndarray, reason: str) -> pd.DataFrame:
+        if lost := len(table) - int(kept.sum()):
+            self.set_aside[reason] = lost
+        return table[kept]
+
+    def _merged(self, table: pd.DataFrame) -> pd.DataFrame:
+        """One value for each place and cycle: the mean of those nearest to it in time."""
+        group = table.groupby(["cycle", *PLACE], dropna=False).ngroup()
+        nearest = table[table.apart == table.apart.groupby(group).transform("min")]
+        nearest = nearest.drop_duplicates(["cycle", *PLACE, "value", "error"])
+        weights = nearest["error"].clip(lower=1e-100) ** -2
+        weights /= weights.groupby(group).transform("sum")
+        merged = nearest.groupby(group).first()
+        merged["value"] = (nearest["value"] * weights).groupby(group).sum()
+        merged["error"] = nearest["error"].groupby(group).min()  # repeats are not independent
+        if len(merged) < len(table):
+            self.set_aside["repeated"] = len(table) - len(merged)
+        return merged.reset_index(drop=True)
+
+    def require_plausible(
+        self, layout: Layout, mean: Sequence[float], std: Sequence[float]
+    ) -> None:
+        for k, typical in self.table.groupby("channel")["value"].median().items():
+            if k >= 0 and abs(typical - mean[int(k)]) > IMPLAUSIBLE * std[int(k)]:
+                channel = layout.channels[int(k)]
+                raise InputError(
+                    f"Observations of {channel.label} are about {typical:g}, and the model's "
+                    f"fields about {mean[int(k)]:g} {channel.units}. Give them in the model's units."
+                )
+
+    def describe_set_aside(self) -> str:
+        return listing(f"{count} {reason}" for reason, count in self.set_aside.items())
+
+    def site_count(self) -> int:
+        """In a typical cycle that has any."""
+        used = self.table[~self.table.withheld].drop_duplicates(["cycle", "lat", "lon"])
+        return int(used.cycle.value_counts().median())
+
+    def at(self, time: int, withheld: bool = False) -> Observations:
+        return to_observations(self.table.iloc[self.rows.get((time, withheld), [])], self.geometry)
+
+    def __call__(self, truth: torch.Tensor | None, time: int) -> Observations:
+        return self.at(time)

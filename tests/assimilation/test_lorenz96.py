@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+import torch
+from samples import run, score
+from scipy.integrate import solve_ivp
+
+from isotach.forecast.lorenz96 import runge_kutta
+
+
+def test_a_step_follows_the_equations():
+    def tendency(_, x):
+        return [(x[(k + 1) % 40] - x[k - 2]) * x[k - 1] - x[k] + 8 for k in range(40)]
+
+    x = 3 * torch.randn(40).double()
+    exact = solve_ivp(tendency, (0, 0.05), x.numpy(), rtol=1e-9).y[:, -1]
+    np.testing.assert_allclose(runge_kutta(x), exact, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "published"), {"enkf": 0.22, "denkf": 0.18, "etkf": 0.18, "letkf": 0.22}.items()
+)
+def test_the_scores_of_dapper(name, published, tmp_path):
+    run("evaluate", f"experiment=lorenz96_{name}", "cycles=1600", f"out={tmp_path}")
+    assert score(tmp_path, metric="rmse", stage="analysis") == pytest.approx(published, abs=0.02)
