@@ -59,7 +59,8 @@ def beside_dapper(error):
     miss /= abs(expected - background[:, order]).max()
     near, theirs = np.mean([len(index) for index, _ in tapers]), max(seconds)
     print(
-        f"| {error:g} | {near:.0f} | {ours:.2f} s | {theirs:.1f} s | {theirs / ours:.1f}× | {miss:.0e} |"
+        f"| {error:g} | {near:.0f} | {ours:.2f} s | {theirs:.1f} s "
+        f"| {theirs / ours:.1f}× | {miss:.0e} |"
     )
 
 

@@ -1,14 +1,20 @@
 # What every command shares.
-out: runs/${now:%Y%m%d-%H%M%S-%f}
+defaults:
+  - trainer: auto
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+  - _self_
+
+out: null # a new folder under ./runs
 overwrite: false
-trainer: # any argument of lightning.Trainer
-  accelerator: auto
+resume: false
 
 hydra:
   run:
     dir: . # the job makes its own folder, once its input has been checked
   sweep:
     dir: ${out}
+    subdir: .
   output_subdir: null
   help:
     template: |

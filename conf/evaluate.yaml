@@ -4,6 +4,8 @@ defaults:
   - model: null
   - workflow: null
   - experiment: forecast
+  - logger: csv
+  - search: null
   - _self_
 
 seed: 0

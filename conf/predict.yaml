@@ -16,4 +16,5 @@ utc_offset: null
 center: null # [lat, lon] of raw images that have no best track
 members: null # null is the checkpoint's
 steps: null
+thin: null # write every so many rows and columns as observations for the filter
 seed: 0

@@ -13,4 +13,5 @@ storms: null # null takes all
 margin: 0 # degrees by which a storm's centre may lie outside the box
 min_coverage: 0.5 # the share of the box that an image must show
 pixel_km: null # null follows the release
+resume: true
 channel: "1"

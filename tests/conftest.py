@@ -1,9 +1,10 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
-from samples import TINY_MODEL, run, waves
+from samples import SMALL_RETRIEVAL, TINY_MODEL, run, small_storms, waves
 
 # Pretrained weights come from the user's cache, where `make test` puts them, or not at all.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -50,3 +51,22 @@ def trained(tmp_path_factory, waves_file):
     split = "data.val_from=2020-01-13", "data.test_from=2020-01-16"
     run("train", f"data.path={waves_file}", *split, *TINY_MODEL, f"out={out}")
     return out
+
+
+@pytest.fixture(scope="session")
+def storms_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("storms") / "storms.nc"
+    small_storms().to_netcdf(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def storm_runs(tmp_path_factory, storms_file):
+    @cache
+    def trained(model):
+        out = tmp_path_factory.mktemp("runs") / model
+        settings = f"data.path={storms_file}", "perceptual=false", "data.epoch_batches=40"
+        run("train", "experiment=retrieval", *settings, *SMALL_RETRIEVAL[model], f"out={out}")
+        return out
+
+    return trained

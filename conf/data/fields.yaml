@@ -3,6 +3,7 @@ path: null # a file, a Zarr store or a glob; null is the simulated atmosphere
 variables: null # null takes all
 levels: null
 box: null # [south, north, west, east]
+spacing: null # in degrees: interpolate any grid, also a projected one, to the box
 val_from: null # without dates, the cut is 70/15/15
 test_from: null
 batch_size: null # null follows the size of the grid

@@ -7,5 +7,8 @@ defaults:
   - override /model: unet
   - _self_
 
-ckpt: ??? # for evaluate
+ckpt: null # for evaluate
+forecast: null # or someone else's forecasts, or both
+name: null # of those, in the table
+period: test # val, for tuning
 max_lead_hours: 120

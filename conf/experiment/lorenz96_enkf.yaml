@@ -2,11 +2,11 @@
 # Lorenz-96, all observed with R = I. The stochastic EnKF should reach an analysis RMSE of 0.22.
 defaults:
   - /filter: enkf
+  - /observations: network
   - override /workflow: lorenz96
   - _self_
 
 observations:
-  _target_: isotach.assimilation.networks.Network
   spacing: 1
   error: 1.0
 filter:

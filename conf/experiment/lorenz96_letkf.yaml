@@ -11,3 +11,4 @@ filter:
   rotate: true
   cutoff_km: null
   radius: 4
+  regulated: false

@@ -10,6 +10,7 @@ defaults:
   - _self_
 
 ckpt: ??? # for evaluate
+period: test # val, for tuning
 baselines: [gradient_som, euclidean_som, analogues, mlp] # climatology is always there
 data:
   batch_size: 128

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from numbers import Integral, Real
 
 
@@ -20,8 +21,15 @@ def exit_with_cause() -> Iterator[None]:
         yield
     except (InputError, DivergenceError, OSError) as error:
         sys.exit(f"isotach: {error}")
+    except MemoryError:
+        sys.exit("isotach: The job ran out of memory.")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(f"{purpose} needs Isotach's extra {extra}: pip install '.[{extra}]'")
 
 
 def listing(items: Iterable[object], most: int = 40) -> str:

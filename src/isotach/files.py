@@ -1,9 +1,31 @@
-"""Files are written whole or not at all."""
+"""Find the files that a user names, and write files whole or not at all."""
 
+import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
+
+from isotach.errors import InputError, listing
+
+ALWAYS_UNPACKED = 512 * 2**20
+Source = str | PathLike[str] | Sequence[str | PathLike[str]]
+
+
+def find_files(path: Source) -> list[Path]:
+    patterns = [path] if isinstance(path, str | PathLike) else path
+    if not isinstance(patterns, Sequence) or not patterns:
+        raise InputError(f"{path!r} is not a path, a glob or a list of them.")
+    found: list[Path] = []
+    for pattern in (Path(str(pattern)).expanduser() for pattern in patterns):
+        matches = [pattern] if pattern.exists() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+        if not matches:
+            folder = next(parent for parent in pattern.absolute().parents if parent.is_dir())
+            names = sorted(entry.name for entry in folder.glob("[!.]*"))
+            raise InputError(f"No file matches {pattern}. {folder} holds: {listing(names)}.")
+        found += sorted(map(Path, matches))
+    return found
 
 
 @contextmanager
@@ -13,9 +35,18 @@ def written_whole(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file)
         scratch.replace(path)
+    except (OSError, RuntimeError) as error:  # torch and netCDF report a full disk as the latter
+        raise OSError(f"{path} could not be written: {str(error).splitlines()[0]}") from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def unpacking_limit(archive: Path) -> int:
+    """In bytes. Weather data shrinks to a tenth at best, so more than this is a mistake."""
+    return max(ALWAYS_UNPACKED, 50 * archive.stat().st_size)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,5 +1,6 @@
 """Progress of long work, on standard error: a bar on a terminal, plain lines in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,13 @@ class Progress:
     def __init__(self, description: str, total: int | None) -> None:
         self.description, self.total, self.done = description, total, 0
         self.started = self.last_line = time.monotonic()
-        self.bar = tqdm(desc=description, total=total, disable=None, leave=False, delay=0.5)
+        self.bar = tqdm(
+            desc=description,
+            total=total,
+            disable=None if is_first_rank() else True,
+            leave=False,
+            delay=0.5,
+        )
 
     def advance(self, remark: str = "") -> None:
         self.done += 1
@@ -41,5 +48,10 @@ def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
         progress.close()
 
 
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    if is_first_rank():
+        tqdm.write(message, file=sys.stderr)

@@ -207,6 +207,23 @@ def test_with_a_hybrid_covariance_the_letkf_has_the_kalman_mean():
         )
 
 
+def test_a_regulated_taper_damps_the_gain_of_an_exact_observation():
+    ensemble, zero = torch.randn(9, 1, *GLOBE.shape).double(), np.zeros(1)
+    seen = Observations.at(
+        Sphere(GLOBE),
+        lat=zero,
+        lon=zero,
+        channels=np.zeros(1, int),
+        values=zero + 5,
+        errors=zero + 1e-3,
+    )
+    given = ensemble, seen, anomalies(ensemble), None, Localization(Sphere(GLOBE), 5000)
+    shift = (letkf_update(*given, regulated=True) - ensemble).mean(0)
+    torch.testing.assert_close(
+        shift, (denkf_update(*given) - ensemble).mean(0), rtol=0.025, atol=1e-3
+    )
+
+
 def test_relaxation_and_rotation_keep_the_mean_and_neutral_settings_change_nothing():
     background, analysis = 3 * torch.randn(9, 2, 4, 5).double(), torch.randn(9, 2, 4, 5).double()
     assert EnKF().adjust(analysis, background, None).equal(analysis)

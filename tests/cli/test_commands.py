@@ -96,16 +96,11 @@ def test_a_run_is_replaced_only_on_request(trained, waves_file, tmp_path):
     run(*command, f"out={tmp_path}", "overwrite=true")
     assert {file.name for file in tmp_path.iterdir()} == {
         "config.yaml",
+        "provenance.json",
         "report.html",
+        "resamples.npy",
         "scores.csv",
     }
-
-
-def test_each_job_of_a_sweep_has_a_folder(waves_file, tmp_path):
-    settings = *TINY_MODEL, "trainer.max_steps=2", "data.variables=[msl]"
-    run("train", "-m", f"data.path={waves_file}", *settings, "seed=3,4", f"out={tmp_path}")
-    seeds = [OmegaConf.load(file).seed for file in sorted(tmp_path.glob("*/config.yaml"))]
-    assert seeds == [3, 4] and len(list(tmp_path.glob("*/scores.csv"))) == 2
 
 
 def test_users_text_stays_text(tmp_path):

@@ -6,6 +6,7 @@ from samples import signed_longitudes, waves
 import isotach
 from isotach.data.coordinates import cut_box
 from isotach.data.layout import Layout
+from isotach.data.translation import in_terms_of
 
 CLEAN = waves(12)
 SAVED_AS = {
@@ -99,13 +100,13 @@ def test_layout_round_trip():
         (waves(2, lon=np.arange(0, 360, 7.5)), "grid"),
         (CLEAN.assign_coords(lat=CLEAN.lat * 0.9), "grid"),
         (CLEAN.sel(level=[850]), "level 500"),
-        (CLEAN.assign(msl=CLEAN.msl.assign_attrs(units="hPa")), "msl in Pa"),
+        (CLEAN.assign(msl=CLEAN.msl.assign_attrs(units="K")), "msl is needed in Pa"),
         (CLEAN[["air"]], "No variable 'msl'"),
     ],
 )
 def test_data_of_another_meaning_does_not_fit_a_model(other, cause):
     with pytest.raises(isotach.InputError, match=cause):
-        Layout.of(CLEAN).align(other)
+        Layout.of(CLEAN).align(in_terms_of(Layout.of(CLEAN), other))
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_spreadsheets_forms_read_as_the_clean_one(tmp_path, form):
         (CLEAN.replace("time", "when"), "no column time"),
         (SAVED_AS["continental"](CLEAN).replace("12000", "12.000"), "decimal commas"),
         (CLEAN.replace("visibility_m", "msl_pa"), "Check the units"),
-        ("", "no header"),
+        ("", "is empty"),
     ],
 )
 def test_unclear_tables_are_refused(tmp_path, text, cause):

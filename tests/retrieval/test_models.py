@@ -108,7 +108,7 @@ def test_models_are_scored_side_by_side_but_not_on_their_own_storms(
 
 def test_other_units_and_another_box_are_refused(storm_runs):
     model, fields = isotach.load(storm_runs("unet")), small_storms()
-    with pytest.raises(isotach.InputError, match="needs infrared in K"):
+    with pytest.raises(isotach.InputError, match="infrared is needed in K"):
         estimate(model, fields.assign(infrared=fields.infrared.assign_attrs(units="counts")))
     with pytest.raises(isotach.InputError, match="is for the box"):
         estimate(model, fields.assign_coords(lon=fields.lon + 5))

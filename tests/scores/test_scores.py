@@ -37,7 +37,7 @@ def test_rank_histogram_weighs_by_area(weights):
 def test_intervals_cover_the_mean_of_correlated_series():
     noise = np.random.default_rng(0).normal(size=(403, 300))
     series = noise[3:] + noise[2:-1] + noise[1:-2] + noise[:-3]
-    value, low, high = estimate(np.positive, series)
+    value, low, high = estimate(np.positive, series)[:3]
     np.testing.assert_allclose(value, series.mean(0))
     assert 0.87 < ((low < 0) & (high > 0)).mean() < 0.98  # resampling single cases gives 0.67
 

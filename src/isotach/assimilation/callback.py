@@ -1,7 +1,7 @@
 """The Lightning callback that cycles an ensemble: forecast, analyse, log."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,10 +15,10 @@ from isotach.assimilation.enkf import anomalies
 from isotach.assimilation.inflation import inflate
 from isotach.assimilation.observations import Observations
 from isotach.assimilation.operators import Operators
-from isotach.assimilation.ranks import Ranks
 from isotach.data.times import HOUR, date_text
 from isotach.data.windows import Batch
 from isotach.errors import DivergenceError
+from isotach.ranks import Ranks
 
 Observer = Callable[[Tensor | None, int], Observations]  # of the truth, if known, and the time
 Update = Callable[[Tensor, Observations, Tensor, torch.Generator], Tensor]
@@ -51,6 +51,7 @@ class Assimilation(Callback):
         step: Seconds that the model advances in one call.
         observer: Gives each cycle's observations. Without it the ensemble runs free.
         update: The analysis: a function of the ensemble, the observations, Z and a generator.
+        widest: How far from the ensemble's median a model step may take a member, by layer.
         model_error: Applied after each model step.
         inflation: A factor on the background's anomalies, or a function that gives one.
         covariance: Gives Z, with Zᵀ Z the background covariance, from the ensemble before and
@@ -66,6 +67,7 @@ class Assimilation(Callback):
     diagnostics: Diagnostics
     observer: Observer | None = None
     update: Update | None = None
+    widest: Tensor | None = None
     model_error: Callable[[Tensor, torch.Generator], Tensor] | None = None
     inflation: Callable[[Tensor, Observations], Tensor] | float = 1.0
     covariance: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -143,6 +145,15 @@ class Assimilation(Callback):
         self.time = until
         return forecast
 
+    def outlook(self, model: nn.Module, steps: int) -> Iterator[Tensor]:
+        """The present ensemble, and then its forecast after each step, with model error."""
+        assert self.time is not None
+        yield (ensemble := self.ensemble)
+        for lead in range(steps):
+            yield (
+                ensemble := self._stepped(model, ensemble, self.time + lead * self.step, lead)[1]
+            )
+
     def _stepped(
         self, model: nn.Module, ensemble: Tensor, time: int, lead: int
     ) -> tuple[Tensor, Tensor]:
@@ -151,6 +162,9 @@ class Assimilation(Callback):
             return model(members, times).to(members.dtype).contiguous()
 
         forecast = Ranks.current().by_members(step, ensemble)
+        if self.widest is not None and (forecast.amax(0) - forecast.amin(0) > self.widest).any():
+            middle = forecast.median(0).values
+            forecast = forecast.clamp(middle - self.widest, middle + self.widest)
         if self.model_error is None:
             return forecast, forecast
         return forecast, self.model_error(forecast, self._generator(time, 1 + lead))

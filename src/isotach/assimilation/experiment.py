@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -122,6 +123,13 @@ class Experiment:
             f"error {errors or 'as in the table'}",
             "Set aside": self.reported.describe_set_aside(),
         }
+
+    def fingerprints(self, scored: np.ndarray) -> dict[str, str]:
+        """The observations are test data too: filters that are given others are no rivals."""
+        task: object = self.network
+        if self.reported is not None:
+            task = int(pd.util.hash_pandas_object(self.reported.table).sum())
+        return self.data.fingerprints(self.period, (task, scored.tolist()))
 
     def climatological_ensemble(self, model: TransitionModel, members: int) -> Tensor:
         """Random earlier states, of the right time of day as far as they go round."""

@@ -39,6 +39,8 @@ from isotach.geo.grid import Grid
 
 LARGEST_DENSE_GB = 16
 MOST_STATIC = 0.95
+# Standard deviations. Where nothing is observed, a member can stray to where a network blows up.
+WIDEST = 3
 CUTOFF_PER_RADIUS = 3.64  # where Gaspari-Cohn is nearest to the Gaussian of that radius
 
 
@@ -140,6 +142,7 @@ class InflatedFilter(Filter):
             first,
             diagnostics=diagnostics,
             update=update,
+            widest=WIDEST * model.std.repeat(model.history, 1, 1),
             model_error=ModelError(self.model_error * error.residuals)
             if self.model_error
             else None,
@@ -205,8 +208,17 @@ class DEnKF(EnKF):
 
 @dataclass(frozen=True)
 class LETKF(EnKF):
+    """With `regulated`, the taper also works on observations that are nearly exact."""
+
     name = "letkf"
     analyse = staticmethod(letkf_update)
+    regulated: bool = True
+
+    def update(
+        self, model: TransitionModel, experiment: Experiment, error: ModelError
+    ) -> tuple[Update, str]:
+        update, reach = super().update(model, experiment, error)
+        return partial(update, regulated=self.regulated), reach  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)

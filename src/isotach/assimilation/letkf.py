@@ -20,6 +20,7 @@ from isotach.assimilation.localization import Localization
 from isotach.assimilation.observations import Observations
 
 SMALLEST_ERROR_VARIANCE = 1e-9  # of the background's; keeps A within reach of float64
+LEAST_DAMPING = 0.02  # so no regulated observation has under 2% of the background's variance
 
 
 def letkf_update(
@@ -28,8 +29,13 @@ def letkf_update(
     root: Tensor,
     generator: torch.Generator,
     localization: Localization,
+    regulated: bool = False,
 ) -> Tensor:
-    """The analysis of `ensemble`, (member, layer, lat, lon). With no cutoff, it is the ETKF."""
+    """The analysis of `ensemble`, (member, layer, lat, lon). With no cutoff, it is the ETKF.
+
+    A taper on the inverse of a tiny error variance hardly damps anything. `regulated` reshapes it
+    to damp the gain as a taper on B would (Nerger et al. 2012).
+    """
     observations = observations[localization.sweep(observations.positions).argsort()]
     observed, members = observations.observe(root), observations.observe(ensemble)
     floor = SMALLEST_ERROR_VARIANCE * observed.square().sum(0)
@@ -39,13 +45,17 @@ def letkf_update(
     anomalies = ((members - mean) * scale).T.contiguous()
     if math.isinf(localization.cutoff):
         return ensemble + _global_increments(root, s, innovation, anomalies).to(ensemble)
-    result = torch.zeros_like(ensemble)
+    result, ratios = torch.zeros_like(ensemble), s.square().sum(1).float()
     for whole in localization.strips(observations.positions, torch.float32):
         strip = whole.pruned()
         local, increments = strip.read(root), []  # (tile, sample, layer, point)
         for layers, height in localization.layer_groups(observations.heights[strip.near]):
             z = local[:, :, layers].flatten(2).mT
             taper = (strip.taper * height[..., None]).mT
+            if regulated:
+                taper = taper / (
+                    1 + (1 - taper).clamp(min=LEAST_DAMPING) * ratios[strip.near][:, None]
+                )
             for_mean, for_anomalies = local_gains(embedding(strip.near, s), taper, z)
             shift = for_mean @ innovation[strip.near, None].to(for_mean)
             near = embedding(strip.near, anomalies).to(for_mean)

@@ -11,8 +11,9 @@ from torch import Tensor
 
 TOLERANCE = 1e-3  # on a pessimistic estimate of the relative error
 FLOAT32_CONDITION = 2000
+NEGLIGIBLE = 1e-7  # an observation's tapered weight, beside the background's
 POINTS_PER_SOLVE = 128
-EIGH_COST = 700  # for an n×n matrix, in n² multiplications of a large matrix product
+EIGH_COST = 1500  # for an n×n matrix, in n² multiplications of a large matrix product
 
 
 def transform_functions(eigenvalues: Tensor) -> Tensor:
@@ -25,17 +26,18 @@ def local_gains(s: Tensor, taper: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     `s` is (tile, near, sample), `taper` (tile, point, near), and `z` (tile, layer × point, sample).
     """
     (_, near, samples), layers = s.shape, z.shape[1] // taper.shape[1]
-    bound = _largest_eigenvalue(s.float(), taper)
+    sizes = s.square().sum(2).float()
+    taper = taper * (taper * sizes[:, None] > NEGLIGIBLE)
+    bound = _largest_eigenvalue(s, taper, sizes)
     dtype = torch.float32 if bound < FLOAT32_CONDITION and _exact_products() else torch.float64
-    s, taper, z = (x.to(dtype).contiguous() for x in (s, taper, z))
     rate = 2 * math.atanh(bound**-0.5)  # at which Chebyshev coefficients fall
     degree = max(2, math.ceil(math.log(bound**0.5 / TOLERANCE) / rate))
-    size = (taper > 0).sum(2).clamp(max=samples).double()
-    direct = EIGH_COST * float((size + 8).square().mean())
-    if degree * layers * near * samples * s.element_size() / 2 < direct:
+    direct = EIGH_COST * float(((taper > 0).sum(2).clamp(max=samples) + 8.0).square().mean())
+    if degree * layers * near * samples * dtype.itemsize / 2 < direct:
+        s, taper, z = (x.to(dtype).contiguous() for x in (s, taper, z))
         for_mean, for_anomalies = _by_iteration(s, taper, z, bound, degree)
-    else:
-        for_mean, for_anomalies = _by_eigenvalues(s, taper, z)
+    else:  # in float32, LAPACK can return NaN for so wide a range of values
+        for_mean, for_anomalies = _by_eigenvalues(s.double(), taper.double(), z.double())
     return for_mean, for_anomalies
 
 
@@ -43,11 +45,11 @@ def _exact_products() -> bool:
     return torch.get_float32_matmul_precision() == "highest"
 
 
-def _largest_eigenvalue(s: Tensor, taper: Tensor) -> float:
+def _largest_eigenvalue(s: Tensor, taper: Tensor, sizes: Tensor) -> float:
     """A bound on that of any A: the trace, or the Frobenius norm where that repays its cost."""
-    bound = float((taper @ s.square().sum(2, keepdim=True)).max())
+    bound = float((taper @ sizes[..., None]).max())
     if 20 < bound < 1e6 and s.shape[1] < 8 * s.shape[2]:
-        bound = float(((taper @ (s @ s.mT).square_()) * taper).sum(2).max()) ** 0.5
+        bound = float(((taper @ (s.float() @ s.float().mT).square_()) * taper).sum(2).max()) ** 0.5
     return 1.01 + bound
 
 

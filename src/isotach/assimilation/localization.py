@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from isotach.assimilation.ranks import Ranks
 from isotach.geo.geometry import Geometry
+from isotach.ranks import Ranks
 
 LONGEST_CUTOFF_KM = 20_000  # up to half a circle, the taper is positive definite (Gneiting 2013)
 TILE_ROWS, TILE_COLUMNS, TILES_AT_ONCE = 8, 8, {"cpu": 24, "cuda": 256}

@@ -18,7 +18,6 @@ from isotach.assimilation.table import (
     is_observation_table,
     read_observation_table,
 )
-from isotach.data.fields import Source, find_files
 from isotach.data.layout import Layout
 from isotach.data.stations.reports import open_observations
 from isotach.data.tables import PLACE_COLUMNS, read_table
@@ -30,6 +29,7 @@ from isotach.errors import (
     require_count,
     require_positive,
 )
+from isotach.files import Source, find_files
 from isotach.geo.geometry import Geometry
 from isotach.geo.grid import Grid
 

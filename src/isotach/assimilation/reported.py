@@ -91,8 +91,9 @@ class Reported:
             if k >= 0 and abs(typical - mean[int(k)]) > IMPLAUSIBLE * std[int(k)]:
                 channel = layout.channels[int(k)]
                 raise InputError(
-                    f"Observations of {channel.label} are about {typical:g}, and the model's "
-                    f"fields about {mean[int(k)]:g} {channel.units}. Give them in the model's units."
+                    f"Observations of {channel.label} are about {typical:g}, and the "
+                    f"model's fields about {mean[int(k)]:g} {channel.units}. "
+                    "Give them in the model's units."
                 )
 
     def describe_set_aside(self) -> str:

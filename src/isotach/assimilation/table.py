@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from isotach.assimilation.observations import Observations
-from isotach.data.fields import Source, find_files
 from isotach.data.layout import Layout
 from isotach.data.meaning import conversion, quantity
 from isotach.data.tables import PLACE_COLUMNS, column_names, read_table
 from isotach.errors import InputError, listing, require_choice
+from isotach.files import Source, find_files
 from isotach.geo.geometry import Geometry
 
 NUMBERS = ["lat", "lon", "value", "error"]
@@ -30,7 +30,7 @@ REPORTED = {
 
 def is_observation_table(path: Source) -> bool:
     """As against station reports, which have a column for each quantity."""
-    return bool({"variable", "value"} & column_names(find_files(path)[0], COLUMNS))
+    return bool({"variable", "value"} & column_names(find_files(path)[0]))
 
 
 def read_observation_table(path: Source, utc_offset: float = 0) -> pd.DataFrame:

@@ -1,14 +1,29 @@
-"""Each job on simulated data, in about two minutes."""
+"""Each family, the filter and the chain, on simulated data."""
 
 from datetime import datetime
 from pathlib import Path
 
 from isotach.cli.launch import launch
-from isotach.data.simulated.atmosphere import cached_atmosphere
-from isotach.data.stations.datamodule import SIMULATED_DAYS
 from isotach.errors import InputError
+from isotach.files import write_text
+from isotach.report.page import Report
 
-WARNINGS_FROM = "2004-12-10"  # in the test period
+# Each job's folder: its title, its command and its settings.
+JOBS = {
+    "forecast": ("Forecast model", "train", "trainer.max_epochs=4"),
+    "assimilate": (
+        "Ensemble Kalman filter",
+        "evaluate",
+        "observations.fraction=0.03 max_lead_hours=12",
+    ),
+    "retrieval": (
+        "Satellite retrieval",
+        "train",
+        "trainer.max_epochs=6 model.members=8 cases=48 perceptual=false",
+    ),
+    "maptyping": ("Map typing", "train", "trainer.max_epochs=5"),
+    "warnings": ("From observations to warnings", "evaluate", "cycles=120"),
+}
 
 
 def demo(settings: list[str]) -> None:
@@ -17,30 +32,26 @@ def demo(settings: list[str]) -> None:
     for setting in settings:
         name, _, value = setting.partition("=")
         if name == "out":
-            out = Path(value)
-        elif name in ("seed", "overwrite") or name.startswith("trainer."):
+            out = Path(value).expanduser()
+        elif name in ("seed", "overwrite", "resume") or name.startswith("trainer"):
             shared.append(setting)
         elif name in ("-h", "--help"):
             print(f"{__doc__}\n\n  isotach demo [out=DIR] [seed=N] [overwrite=true] [trainer.X=Y]")
             return
         else:
-            raise InputError(f"No setting {name!r}. Available: out, seed, overwrite, trainer.*.")
-    trained, cycled = out / "forecast", out / "assimilate"
-    launch("train", ["experiment=forecast", "trainer.max_epochs=4", f"out={trained}", *shared])
-    launch(
-        "evaluate",
-        [
-            "experiment=assimilate",
-            f"ckpt={trained}",
-            "observations.fraction=0.03",
-            f"out={cycled}",
-            *shared,
-        ],
-    )
-    retrieval = "experiment=retrieval", "trainer.max_epochs=5", "model.members=8", "cases=48"
-    launch("train", [*retrieval, "perceptual=false", f"out={out / 'retrieval'}", *shared])
-    typed, warned = out / "maptyping", out / "warnings"
-    launch("train", ["experiment=maptyping", "trainer.max_epochs=5", f"out={typed}", *shared])
-    run = f"input={cached_atmosphere(SIMULATED_DAYS)}", f"start={WARNINGS_FROM}"
-    unseeded = [setting for setting in shared if not setting.startswith("seed=")]
-    launch("predict", [f"ckpt={typed}", *run, f"out={warned}", *unseeded])
+            raise InputError(
+                f"No setting {name!r}. Available: out, seed, overwrite, resume, trainer.*."
+            )
+    needs = {
+        "assimilate": [f"ckpt={out / 'forecast'}"],
+        "warnings": [f"typing={out / 'maptyping'}"],
+    }
+    for job, (_, command, own) in JOBS.items():
+        launch(
+            command,
+            [f"experiment={job}", *own.split(), *needs.get(job, []), *shared, f"out={out / job}"],
+        )
+    links = {title: f"{job}/report.html" for job, (title, *_) in JOBS.items()}
+    links["The forecasters' site"] = "warnings/site/index.html"
+    write_text(out / "index.html", Report("Isotach demo", True, {}, links=links).html())
+    print(f"\nAll reports: {out.resolve() / 'index.html'}")

@@ -16,11 +16,13 @@ Isotach: data-driven weather research.
   isotach train    experiment=retrieval  model=cddpm data.path=PAIRS.nc
   isotach prepare  archive=DIGITAL_TYPHOON era5='era5/*.nc' out=DIR
   isotach predict  ckpt=DIR/model.ckpt input=NEW.nc
+  isotach compare  DIR…
+  isotach fetch    source=ncep2 'variables=[air]' start=2020-01-01 end=2021-12-31
 
 Without data.path, a job runs on simulated data. Add --help to a command to see its settings,
 or -m to run it for several values: isotach train -m seed=0,1,2
 """
-COMMANDS = ("demo", "train", "evaluate", "predict", "prepare")
+COMMANDS = ("demo", "train", "evaluate", "predict", "prepare", "compare", "fetch")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -34,6 +36,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             from isotach.cli.demo import demo
 
             demo(settings)
+        elif command == "compare":
+            from isotach.cli.compare import compare_command
+
+            compare_command(settings)
         else:
             from isotach.cli.launch import launch
 

@@ -1,5 +1,6 @@
 """Where the Hydra tree is, and how to tell a user what it offers."""
 
+import argparse
 import re
 from pathlib import Path
 
@@ -8,11 +9,16 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from isotach.errors import listing, require_choice
+from isotach.files import find_files
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 PATH_SETTINGS = (
-    "out",
+    "forecast",
+    "typing",
+    "reports",
+    "url",
+    "search.storage",
     "ckpt",
     "input",
     "archive",
@@ -30,11 +36,35 @@ PATH_SETTINGS = (
 def normalized(setting: str) -> str:
     """Let every Trainer argument through, and paths with characters that Hydra reserves."""
     name, _, value = setting.partition("=")
-    if name.startswith("trainer."):
+    if name == "out":  # even a list: it is one folder, and a saved config may lack it
+        return "++out='{}'".format(value.replace("'", r"\'"))
+    if name.startswith("trainer.") or name in ("overwrite", "resume"):
         return f"++{setting}"
     if name in PATH_SETTINGS and value != "null" and re.fullmatch(r"""[^\['"$,][^,$]*""", value):
         return "{}='{}'".format(name, value.replace("'", r"\'"))
     return setting
+
+
+def saved_config(settings: list[str]) -> tuple[list[str], list[str]]:
+    """Hydra's flags that run a saved config, if one is named, and the other settings."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-path", "-cp")
+    parser.add_argument("--config-name", "-cn", default="config")
+    flags, rest = parser.parse_known_args(settings)
+    named = [setting.removeprefix("config=") for setting in rest if setting.startswith("config=")]
+    if flags.config_path:
+        named.append(
+            str(Path(flags.config_path, flags.config_name.removesuffix(".yaml") + ".yaml"))
+        )
+    if not named:
+        return [], settings
+    file = find_files(named[-1])[0].resolve()
+    file = find_files(file / "config.yaml")[0] if file.is_dir() else file
+    rest = [setting for setting in rest if not setting.startswith("config=")]
+    hydra = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
+    hydra += ["hydra.run.dir=.", "hydra.sweep.dir=${out}", "hydra.sweep.subdir=."]
+    flags_for_hydra = [f"--config-path={file.parent}", f"--config-name={file.stem}"]
+    return [*flags_for_hydra, f"--config-dir={CONF}"], [*rest, *hydra]
 
 
 def require_model_of(family: str, model: str) -> None:
@@ -54,6 +84,10 @@ def explain(error: Exception, command: str, settings: list[str]) -> str:
         for folder in CONF.iterdir()
         if folder.is_dir()
     }
+    if "hydra.run.dir=." in settings:  # a saved config, which has no groups to choose from
+        return str(error).partition("\n    full_key")[0].replace("\n", " ")
+    if "hydra/launcher" in str(error):
+        return "No such launcher. Those of joblib and submitit come with: pip install '.[cluster]'"
     pairs = [setting.split("=", 1) for setting in settings if re.match(r"[\w.]+=", setting)]
     choices = [(name, value.split(",")) for name, value in pairs if name in groups]
     for name, values in choices:

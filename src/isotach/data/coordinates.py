@@ -1,9 +1,13 @@
 """Give every provider's coordinates the same names and order."""
 
+from functools import reduce
+
 import cf_xarray  # noqa: F401  (adds the .cf accessor)
 import numpy as np
 import xarray as xr
 
+from isotach.data.formats.projections import with_places
+from isotach.data.formats.runs import with_run_axes
 from isotach.errors import InputError, listing
 from isotach.geo.grid import SAME_DEGREE
 
@@ -18,13 +22,16 @@ AXES = {
 
 
 def standardize(fields: xr.Dataset, origin: str) -> xr.Dataset:
+    fields = _without_expver(with_run_axes(fields))
+    if not _find(fields, "lat"):
+        fields = with_places(fields, origin)
     found = {ours: name for ours in AXES if (name := _find(fields, ours))}
     if "lat" not in found or "lon" not in found:
         raise InputError(
             f"{origin} has no latitude and longitude. Its coordinates: {listing(fields.coords)}."
         )
-    if "time" in fields.variables and found["time"] != "time":
-        found["reference_time"] = "time"
+    if "lead" in fields.dims:
+        found.pop("time", None)
     fields = fields.set_coords(found.values())
     fields = fields.rename({name: ours for ours, name in found.items() if name != ours})
     for name in found.keys() & AXES.keys() - set(fields.dims):
@@ -39,16 +46,38 @@ def standardize(fields: xr.Dataset, origin: str) -> xr.Dataset:
             fields = fields.expand_dims("time")
     if {"lat", "lon"} <= set(fields.dims):
         fields = _eastward(take(fields, "lat", np.argsort(fields.lat.values)))
+    elif (
+        fields.lat.ndim == 2 and fields.lat.dims == fields.lon.dims and "sample" not in fields.dims
+    ):
+        fields = fields.rename(
+            {
+                a: b
+                for a, b in zip(fields.lat.dims, "yx", strict=True)
+                if a != b and {*fields.lat.dims} != {*"yx"}
+            }
+        )
     plane = dict.fromkeys((*fields.lat.dims, *fields.lon.dims))
-    order = dict.fromkeys(("time", "member", ..., "level", *plane))
+    order = dict.fromkeys(("reference_time", "lead", "time", "member", ..., "level", *plane))
     return fields.transpose(*order, missing_dims="ignore")
+
+
+def _without_expver(fields: xr.Dataset) -> xr.Dataset:
+    """ERA5's old service put final and early fields side by side. The final ones come first."""
+    if "expver" not in fields.dims:
+        return fields
+    lazy = fields.chunk({dim: "auto" if "time" in str(dim) else -1 for dim in fields.dims})
+    versions = [lazy.sel(expver=version, drop=True) for version in np.sort(fields.expver.values)]
+    return reduce(xr.Dataset.fillna, versions)
 
 
 def _find(fields: xr.Dataset, ours: str) -> str | None:
     cf_name, usual = AXES[ours]
     by_lower_case = {str(name).lower(): str(name) for name in fields.variables}
     named = [by_lower_case[name] for name in usual if name in by_lower_case]
-    described = [name for name in fields.cf.coordinates.get(cf_name, []) if name in fields.dims]
+    described = fields.cf.coordinates.get(cf_name, [])
+    dims = 2 if ours in ("lat", "lon") else None
+    described = [k for k in described if k in fields.dims or fields[k].ndim == dims]
+    described = [k for k in described if k not in ("lead", "reference_time")]
     return next(iter(named + described), None)
 
 
@@ -88,6 +117,17 @@ def take(fields: xr.Dataset, dim: str, order: np.ndarray) -> xr.Dataset:
     return fields.isel({dim: order})
 
 
+def require_regular(fields: xr.Dataset) -> None:
+    if "lead" in fields.dims:
+        raise InputError("The data holds several model runs. Give one, or a series of analyses.")
+    if not {"lat", "lon"} <= set(fields.dims):
+        advice = " Give data.box and data.spacing to interpolate to one." * ("y" in fields.dims)
+        advice = " It suits experiment=retrieval." if "sample" in fields.dims else advice
+        raise InputError(
+            f"A latitude-longitude grid is needed; the data has {listing(fields.dims)}.{advice}"
+        )
+
+
 def box_edges(box: object) -> tuple[float, float, float, float]:
     """South, north, west, and the degrees from there to east."""
     try:
@@ -100,6 +140,7 @@ def box_edges(box: object) -> tuple[float, float, float, float]:
 def cut_box(fields: xr.Dataset, box: object) -> xr.Dataset:
     """The points inside [south, north, west, east], in either longitude convention."""
     south, north, west, width = box_edges(box)
+    require_regular(fields)
     lat, lon = fields.lat.values, fields.lon.values
     rows = np.flatnonzero((lat >= south - SAME_DEGREE) & (lat <= north + SAME_DEGREE))
     columns = np.flatnonzero((lon - west + SAME_DEGREE) % 360 <= width + 2 * SAME_DEGREE)

@@ -9,19 +9,23 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import xarray as xr
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, RandomSampler
+from torch.utils.data import DataLoader
 
 from isotach.data.coordinates import cut_box, standardize
-from isotach.data.fields import Source, in_time_order, open_fields
+from isotach.data.fields import in_time_order, open_fields
+from isotach.data.fingerprint import fingerprint
 from isotach.data.layout import Layout
 from isotach.data.record import Record
+from isotach.data.regridding import regridded
 from isotach.data.simulated.atmosphere import SIMULATED, cached_atmosphere
 from isotach.data.splits import split_times, unbroken_windows
 from isotach.data.statistics import Scaling
 from isotach.data.summary import DataSummary
 from isotach.data.times import DAY, HOUR, date_text, parse_date, span_text, spans_a_year, time_step
-from isotach.data.windows import Batch, Batches, Item, SameHourBatches, Windows
+from isotach.data.translation import in_terms_of
+from isotach.data.windows import Batch, SameHourBatches, Windows
 from isotach.errors import InputError, listing, require_between, require_count
+from isotach.files import Source
 from isotach.geo.grid import Grid
 
 POINTS_PER_BATCH = 45_000
@@ -50,6 +54,7 @@ class FieldsDataModule(Conformable[DataSummary]):
         path: What `open_fields` takes, or a dataset. Without it, the simulated atmosphere.
         variables, levels: What to use; by default everything.
         box: South, north, west and east edges of a regional cut.
+        spacing: Interpolate any grid to one of so many degrees, over the box or the globe.
         val_from, test_from: The dates that cut the record in three.
         window: Times in each sample.
         batch_size: By default it follows the grid, so that a batch costs about the same.
@@ -65,6 +70,7 @@ class FieldsDataModule(Conformable[DataSummary]):
         variables: Sequence[str] | None = None,
         levels: Sequence[float] | None = None,
         box: Sequence[float] | None = None,
+        spacing: float | None = None,
         val_from: str | None = None,
         test_from: str | None = None,
         window: int = 2,
@@ -79,7 +85,7 @@ class FieldsDataModule(Conformable[DataSummary]):
             if count is not None:
                 require_count(f"data.{name}", count)
         self.path, self.variables, self.levels, self.box = path, variables, levels, box
-        self.val_from, self.test_from = val_from, test_from
+        self.val_from, self.test_from, self.spacing = val_from, test_from, spacing
         self.window, self.epoch_batches = window, epoch_batches
         self.same_hour_batches, self.memory_gb = same_hour_batches, memory_gb
         self._batch_size = batch_size
@@ -89,6 +95,8 @@ class FieldsDataModule(Conformable[DataSummary]):
 
     def open(self) -> xr.Dataset:
         fields = as_fields(self.default_source() if self.path is None else self.path)
+        if self.spacing is not None:
+            return regridded(fields, self.variables, self.box, self.spacing)
         return fields if self.box is None else cut_box(fields, self.box)
 
     @cached_property
@@ -97,7 +105,9 @@ class FieldsDataModule(Conformable[DataSummary]):
         if self.trained_on is None:
             layout = Layout.of(fields, self.variables, self.levels)
         else:
-            fields, layout = self.trained_on.layout.align(fields)
+            fields, layout = self.trained_on.layout.align(
+                in_terms_of(self.trained_on.layout, fields)
+            )
             if self.variables is not None or self.levels is not None:
                 asked = Layout.of(fields, self.variables or layout.variables, self.levels)
                 if sorted(asked.labels) != sorted(layout.labels):
@@ -189,6 +199,21 @@ class FieldsDataModule(Conformable[DataSummary]):
             for name, title in PERIOD_NAMES.items()
         }
 
+    def fingerprints(self, period: str, task: object) -> dict[str, str]:
+        """Of all the data, and of what is scored: `period`, for the purpose that `task` names."""
+        record, scored = self.record, self.periods[period]
+        about = self.layout.labels, self.layout.units, self.grid.shape
+        return {
+            "data": fingerprint(about, record.times, record.checksums),
+            "scored": fingerprint(
+                about,
+                task,
+                record.times[scored],
+                record.checksums[scored],
+                simulated=self.simulated,
+            ),
+        }
+
     def windows(self, period: str, length: int) -> Windows:
         positions = unbroken_windows(self.record.times, self.periods[period], length, self.step)
         if not len(positions):
@@ -202,12 +227,7 @@ class FieldsDataModule(Conformable[DataSummary]):
         windows = self.windows("train", self.window)
         if self.same_hour_batches:
             return windows.loader(batch_sampler=SameHourBatches(windows, self.batch_size))
-        return self.shuffled(windows)
-
-    def shuffled(self, dataset: Batches[Item]) -> DataLoader[Item]:
-        samples = self.epoch_batches and self.epoch_batches * self.batch_size
-        sampler = RandomSampler(dataset, num_samples=samples)
-        return dataset.loader(batch_size=self.batch_size, sampler=sampler)
+        return windows.shuffled(self.batch_size, self.epoch_batches)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         windows = self.windows("val", self.window)

@@ -1,61 +1,78 @@
 """Open gridded files as one dataset."""
 
-import glob
-import warnings
 from collections import defaultdict
-from collections.abc import Sequence
-from os import PathLike
+from collections.abc import Hashable
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from isotach.data.coordinates import standardize
+from isotach.data.formats.files import open_file
+from isotach.data.formats.runs import by_lead, single_runs, start_of
 from isotach.errors import InputError, listing
+from isotach.files import Source, find_files
 
-Source = str | PathLike[str] | Sequence[str | PathLike[str]]
 CHUNK_BYTES = 8 * 2**20
+Parts = list[tuple[Path, xr.Dataset]]
 
 
 def open_fields(path: Source) -> xr.Dataset:
-    """Open netCDF files or Zarr stores lazily, from a path, a glob or a list of either.
+    """Open netCDF, GRIB, Zarr or ZIP files lazily, from a path, a glob or a list of either.
 
-    Variables keep their names and units. Dimensions are time, [member], [level], lat, lon, with
-    times sorted, latitudes ascending and longitudes in one unbroken eastward run.
+    Variables keep their names and units. Dimensions are time, [member], [level], and then lat and
+    lon, or y and x. Times are sorted, latitudes ascend, and longitudes make one eastward run.
+    Several model runs have reference_time and lead in place of time.
     """
-    parts = {file: standardize(_open(file), str(file)) for file in find_files(path)}
+    parts = [
+        (file, standardize(part, str(file)))
+        for file in find_files(path)
+        for part in open_file(file)
+    ]
     if len(parts) == 1:
-        return in_time_order(*parts.values())
-    return _join(parts)
+        return in_time_order(parts[0][1])
+    parts = [(file, run) for file, part in _told_apart(parts) for run in single_runs(part)]
+    runs: dict[object, Parts] = defaultdict(list)
+    for file, part in parts:
+        runs[start_of(part)].append((file, part))
+    are_analyses = all(
+        start is None or (part.time == start).all() for start in runs for _, part in runs[start]
+    )
+    if len(runs) == 1:
+        return _join(parts)
+    if None in runs or are_analyses:
+        return _join(
+            [(file, part.drop_vars("reference_time", errors="ignore")) for file, part in parts]
+        )
+    joined = _concat([by_lead(_join(run)) for run in runs.values()], "reference_time")
+    return joined.sortby("reference_time")
 
 
-def find_files(path: Source) -> list[Path]:
-    patterns = [path] if isinstance(path, str | PathLike) else path
-    if not isinstance(patterns, Sequence) or not patterns:
-        raise InputError(f"{path!r} is not a path, a glob or a list of them.")
-    found: list[Path] = []
-    for pattern in (Path(str(pattern)).expanduser() for pattern in patterns):
-        matches = [pattern] if pattern.exists() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
-        if not matches:
-            folder = next(parent for parent in pattern.absolute().parents if parent.is_dir())
-            names = sorted(entry.name for entry in folder.glob("[!.]*"))
-            raise InputError(f"No file matches {pattern}. {folder} holds: {listing(names)}.")
-        found += sorted(map(Path, matches))
-    return found
+def chunked(field: xr.DataArray) -> xr.DataArray:
+    """As a dask array, so that arithmetic on it stays lazy."""
+    along = field.dims[0]
+    return field.chunk({along: max(1, CHUNK_BYTES * field.sizes[along] // max(1, field.nbytes))})
 
 
-def _open(file: Path) -> xr.Dataset:
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*(multiple fill values|onsolidated metadata).*")
-            engine = "zarr" if file.is_dir() else "netcdf4"
-            return xr.open_dataset(file, engine=engine, decode_timedelta=True, cache=False)
-    except (OSError, ValueError) as error:
-        if file.is_dir():
-            raise InputError(
-                f"{file} is not a Zarr store. For the files in a folder, give '{file}/*.nc'."
-            ) from error
-        raise InputError(f"{file} cannot be read as netCDF: {error}") from error
+def _told_apart(parts: Parts) -> Parts:
+    """GRIB gives one name to a quantity on every kind of level. Namesakes get a suffix."""
+    places = defaultdict(set)
+    for _, part in parts:
+        for name, field in part.items():
+            places[name].add(field.encoding.get("place", ""))
+    return [
+        (
+            file,
+            part.rename(
+                {
+                    k: f"{k}{x.encoding['place']}"
+                    for k, x in part.items()
+                    if len(places[k]) > 1 and x.encoding.get("place")
+                }
+            ),
+        )
+        for file, part in parts
+    ]
 
 
 def in_time_order(fields: xr.Dataset) -> xr.Dataset:
@@ -72,12 +89,19 @@ def in_time_order(fields: xr.Dataset) -> xr.Dataset:
     return fields.isel(time=first)
 
 
-def _join(parts: dict[Path, xr.Dataset]) -> xr.Dataset:
+def _join(parts: Parts) -> xr.Dataset:
     """Join files that are cut by time, by variable or by level."""
-    (first_file, first), *_ = parts.items()
+    (first_file, first), *_ = parts
     pieces: dict[str, dict[tuple[float, ...], list[xr.Dataset]]] = defaultdict(dict)
     units: dict[str, object] = {}
-    for file, part in parts.items():
+    kinds = {
+        (name, *np.ravel(x.coords.get("level", [])))
+        for _, part in parts
+        for name, x in part.items()
+    }
+    for file, part in parts:
+        if "level" in part.coords and not part.level.ndim and len(kinds) > 1:
+            part = part.expand_dims("level", -3)
         if "time" not in part.dims:
             raise InputError(f"{file} has no time dimension to join it by.")
         if not all(_same_axis(part[name], first[name]) for name in ("lat", "lon")):
@@ -88,9 +112,9 @@ def _join(parts: dict[Path, xr.Dataset]) -> xr.Dataset:
             if units.setdefault(name, unit) != unit:
                 raise InputError(f"{name} is in {unit} in {file}, and in {units[name]} elsewhere.")
             levels = tuple(np.ravel(field.level)) if "level" in field.coords else ()
-            times_per_chunk = max(1, CHUNK_BYTES * len(field.time) // field.nbytes)
-            piece = field.chunk(time=times_per_chunk).to_dataset()
-            pieces[name].setdefault(levels, []).append(piece)
+            pieces[name].setdefault(levels, []).append(chunked(field).to_dataset())
+    if not pieces:
+        raise InputError(f"{first_file} has no variable over time, lat and lon.")
     variables = [_join_variable(name, by_level) for name, by_level in pieces.items()]
     joined = xr.merge(variables, join="outer", compat="minimal", combine_attrs="override")
     for name, by_level in pieces.items():
@@ -108,7 +132,11 @@ def _join_variable(name: str, by_level: dict[tuple[float, ...], list[xr.Dataset]
     if len(records) == 1:
         return records[0]
     stacked = _concat(records, "level")
-    return stacked.transpose("time", ..., "level", "lat", "lon")
+    return stacked.transpose("time", ..., "level", *_plane(stacked))
+
+
+def _plane(fields: xr.Dataset) -> list[Hashable]:
+    return list(dict.fromkeys((*fields.lat.dims, *fields.lon.dims)))
 
 
 def _concat(pieces: list[xr.Dataset], dim: str) -> xr.Dataset:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from isotach.data.coordinates import require_regular
 from isotach.data.fields import gridded_variables
 from isotach.errors import InputError, listing, require_choice
 from isotach.geo.grid import SAME_DEGREE, Grid
@@ -45,16 +46,16 @@ class Layout:
         along: str = "time",
     ) -> Self:
         """The layout of the chosen variables and levels; by default, of all."""
-        _require_regular(fields)
+        require_regular(fields)
         names = _require_variables(fields, variables, along)
         wanted = None if levels is None else np.atleast_1d(levels).tolist()
         for level in wanted or []:
-            require_choice("level", level, [k for n in names for k in _levels(fields[n]) if k])
+            require_choice("level", level, [k for n in names for k in levels_of(fields[n]) if k])
         channels = []
         for name in names:
-            own = [k for k in _levels(fields[name]) if k is None or not wanted or k in wanted]
+            own = [k for k in levels_of(fields[name]) if k is None or not wanted or k in wanted]
             if not own:
-                raise InputError(f"{name} has only the levels {listing(_levels(fields[name]))}.")
+                raise InputError(f"{name} has only the levels {listing(levels_of(fields[name]))}.")
             for level in own:
                 label = name if len(own) == 1 else f"{name}_{level:g}"
                 channels.append(Channel(name, level, label, kept_attributes(fields[name])))
@@ -78,33 +79,18 @@ class Layout:
         return len(self.channels), *self.grid.shape
 
     def align(self, fields: xr.Dataset) -> tuple[xr.Dataset, Self]:
-        """Put other data in this layout's order, or say why it does not fit.
+        """Put data that has this layout's channels on its grid, or say why it does not fit.
 
         The layout that is returned labels longitudes as `fields` does.
         """
-        _require_regular(fields)
-        self.require_channels(fields)
+        require_regular(fields)
+        _require_variables(fields, self.variables, "time")
         theirs = Grid(fields.lat.values, fields.lon.values)
         rows, columns = _run(self.grid.lat, theirs.lat), _run(self.grid.lon, theirs.lon)
         if rows is None or columns is None:
             raise InputError(f"The model's grid ({self.grid}) is not the data's ({theirs}).")
         grid = Grid(theirs.lat[rows], theirs.lon[columns])
         return fields.isel(lat=rows, lon=columns), type(self)(self.channels, grid, self.level_attrs)
-
-    def require_channels(self, fields: xr.Dataset) -> None:
-        _require_variables(fields, self.variables, "time")
-        for channel in self.channels:
-            own = fields[channel.variable]
-            if channel.level not in [*_levels(own), *_scalar_level(own)]:
-                raise InputError(
-                    f"The model needs {channel.variable} at level {channel.level}; "
-                    f"the data has: {listing(_levels(own))}."
-                )
-            if own.attrs.get("units", "") != channel.units:
-                raise InputError(
-                    f"The model needs {channel.variable} in {channel.units or 'no stated units'}; "
-                    f"the data has it in {own.attrs.get('units', 'no stated units')}."
-                )
 
     def stack(self, fields: xr.Dataset, dtype: type = np.float32) -> np.ndarray:
         """Read `fields` as one array, (leading dimension, channel, lat, lon)."""
@@ -157,13 +143,6 @@ class Layout:
         return cls(channels, Grid(plain["lat"], plain["lon"]), plain["level_attrs"])
 
 
-def _require_regular(fields: xr.Dataset) -> None:
-    if not {"lat", "lon"} <= set(fields.dims):
-        raise InputError(
-            f"A latitude-longitude grid is needed; the data's dimensions: {listing(fields.dims)}."
-        )
-
-
 def _require_variables(
     fields: xr.Dataset, variables: Sequence[str] | str | None, along: str
 ) -> list[str]:
@@ -180,15 +159,11 @@ def _require_variables(
     return list(dict.fromkeys(names))
 
 
-def _levels(array: xr.DataArray) -> list[float | None]:
+def levels_of(array: xr.DataArray) -> list[float | None]:
     if "level" not in array.dims:
         return [None]
     own = array.encoding.get("levels", array.level.values)
     return [level for level in array.level.values.tolist() if level in own]
-
-
-def _scalar_level(array: xr.DataArray) -> list[float]:
-    return [array.level.item()] if "level" in array.coords and not array.level.ndim else []
 
 
 def kept_attributes(array: xr.DataArray) -> dict[str, str]:

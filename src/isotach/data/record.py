@@ -5,19 +5,40 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from isotach.data.coordinates import require_regular
+from isotach.data.fingerprint import checksums
 from isotach.data.layout import Layout
 from isotach.data.times import date_text, to_seconds
-from isotach.errors import InputError
+from isotach.errors import InputError, listing
 from isotach.progress import say, tracked
 
 BLOCK_BYTES = 64 * 2**20
 
 
 def record_times(fields: xr.Dataset) -> np.ndarray:
-    if fields.time.dtype.kind != "M":
-        first = fields.time.values[0]
-        raise InputError(f"Times must be dates of the standard calendar; the first is {first!r}.")
-    return to_seconds(fields.time.values)
+    """A climate model's dates are spread over the real year, which leaves a few days as gaps."""
+    if "time" not in fields.coords or not fields.time.size:
+        require_regular(fields)
+        raise InputError(f"The data has no times; it has {listing(fields.dims)}.")
+    times = fields.time.values
+    if times.dtype.kind == "M":
+        return to_seconds(times)
+    calendar, clock = getattr(times[0], "calendar", None), fields.indexes["time"]
+    if calendar not in ("noleap", "360_day") or not 1678 < times[0].year <= times[-1].year < 2262:
+        raise InputError(
+            "Times must be dates from 1679 to 2261, of the standard, no-leap or 360-day calendar; "
+            f"the first is {times[0]!r}."
+        )
+    years, day = (clock.year - 1970).astype("datetime64[Y]"), clock.dayofyear - 1
+    if calendar == "noleap":
+        days = (
+            (years + (clock.month - 1).astype("timedelta64[M]")).astype("datetime64[D]")
+            + clock.day
+            - 1
+        )
+    else:
+        days = years.astype("datetime64[D]") + day * 365 // 360
+    return to_seconds(days) + 3600 * clock.hour + 60 * clock.minute + clock.second
 
 
 class Record:
@@ -25,6 +46,7 @@ class Record:
         self.fields, self.layout = fields[layout.variables], layout
         self.times = record_times(fields)
         self.bytes_per_time = 4 * int(np.prod(layout.shape))
+        self.checksums = np.zeros(len(self.times), np.uint32)
         self.in_memory: Tensor | None = None
 
     def __getitem__(self, index: np.ndarray) -> Tensor:
@@ -65,6 +87,7 @@ class Record:
         present = np.empty((count, len(self.layout.channels)), dtype=bool)
         for block in tracked(self.blocks(np.arange(count)), "Reading"):
             values = self._read(block)
+            self.checksums[block] = checksums(values)
             present[block] = ~np.isnan(values.numpy()).all((2, 3))
             full = present[block].all(1)
             self._require_complete(values[full], block[full])
@@ -78,6 +101,7 @@ class Record:
             first = date_text(self.times[keep.argmin()])
             say(f"{(~keep).sum()} times lack a variable and count as gaps; the first is {first}.")
             self.fields, self.times = self.fields.isel(time=keep), self.times[keep]
+            self.checksums = self.checksums[keep]
             held = None if held is None else held[torch.tensor(keep)]
         self.in_memory = held
 

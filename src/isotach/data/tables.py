@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from isotach.errors import InputError, listing
+from isotach.files import unpacking_limit
 
 PLACE_COLUMNS = {"lat": ("latitude",), "lon": ("longitude", "long", "lng")}
 SEPARATORS = ",;\t|"
 MISSING = ("", "mq", "m", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 YES_NO = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+TITLE_FACTS = {"station", "name", "lat", "lon"}
 LINES_TO_SEARCH = 50  # for the header, below any title
 
 
@@ -42,7 +44,7 @@ class Table:
     def text(self, name: str) -> pd.Series:
         return self.columns[name].astype("string").str.strip().replace("", None)
 
-    def numbers(self, name: str) -> np.ndarray:
+    def numbers(self, name: str, symbols: Mapping[str, float] | None = None) -> np.ndarray:
         """Floats, with NaN for what is missing, or everywhere if there is no such column."""
         if name not in self:
             return np.full(len(self.columns), np.nan)
@@ -51,6 +53,7 @@ class Table:
         codes, words = self._distinct(name)
         self._refuse_thousands(name, words)
         plain = words.str.replace(",", ".").str.replace("−", "-")
+        plain = plain.str.lower().replace({k: str(x) for k, x in (symbols or {}).items()})
         values = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
         return self._checked(name, words, values, "a number")[codes]
 
@@ -146,8 +149,8 @@ def read_table(file: Path, names: Mapping[str, Collection[str]]) -> Table:
     return Table(file, columns.dropna(how="all").reset_index(drop=True))
 
 
-def column_names(file: Path, names: Mapping[str, Collection[str]]) -> set[str]:
-    """Those of `names` that the top of a file mentions, to tell one layout from another."""
+def column_names(file: Path) -> set[str]:
+    """The words at the top of a file, by which one layout is told from another."""
     try:
         if file.suffix.lower() in (".parquet", ".pq"):
             cells = pyarrow.parquet.read_schema(file).names
@@ -157,13 +160,20 @@ def column_names(file: Path, names: Mapping[str, Collection[str]]) -> set[str]:
             cells = re.split(f"[{SEPARATORS}\n]", top)
     except (OSError, pa.ArrowException):
         return set()  # reading it in earnest will name the cause
-    found = set(map(_plain, cells))
-    return {name for name, others in names.items() if found & {name, *others}}
+    return set(map(_plain, cells))
 
 
-def _read_csv(file: Path, known: Collection[str]) -> pd.DataFrame:
+def _read_csv(file: Path, known: Mapping[str, str]) -> pd.DataFrame:
     with io.TextIOWrapper(pa.input_stream(file), encoding="utf-8-sig") as stream:
-        text = stream.read()
+        limit = unpacking_limit(file)
+        text = "".join(islice(iter(lambda: stream.read(2**24), ""), limit // 2**24))
+        if stream.read(1):
+            raise InputError(
+                f"{file} unpacks past the limit of {limit / 2**20:,.0f} MB. "
+                "If you trust it, unpack it yourself."
+            )
+    if not text.strip():
+        raise InputError(f"{file} is empty.")
     lines = list(islice(io.StringIO(text[:100_000]), LINES_TO_SEARCH))
     candidates = [
         (sum(_plain(cell) in known for cell in header), -row, separator, header)
@@ -180,22 +190,40 @@ def _read_csv(file: Path, known: Collection[str]) -> pd.DataFrame:
     body = text[sum(map(len, lines[: 1 - row])) :]
     if not body.strip():
         raise InputError(f"{file} has a header and no rows.")
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(body.encode()),
-        pyarrow.csv.ReadOptions(column_names=[str(k) for k in range(len(header))]),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values='"' in body,
-            invalid_row_handler=lambda bad: "error" if bad.text.strip(f" {SEPARATORS}") else "skip",
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(wanted, pa.string()),  # ids keep their leading zeros
-            include_columns=list(wanted),
-            null_values=["", " "],
-            strings_can_be_null=True,
-        ),
-    )
-    return table.to_pandas().rename(columns=wanted)
+    # ECCC ends a row after its time when nothing was observed.
+    short: list[str] = []
+
+    def on_odd_row(row: Any) -> str:
+        missing = row.expected_columns - row.actual_columns
+        if missing > 0 and re.search(r'\d\d:\d\d"?$', row.text):
+            short.append(row.text + separator * missing)
+            return "skip"
+        return "error" if row.text.strip(f" {SEPARATORS}") else "skip"
+
+    def parse(rows: str) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(rows.encode()),
+            pyarrow.csv.ReadOptions(column_names=[str(k) for k in range(len(header))]),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values='"' in rows, invalid_row_handler=on_odd_row
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, pa.string()),  # ids keep their leading zeros
+                include_columns=list(wanted),
+                null_values=["", " "],
+                strings_can_be_null=True,
+            ),
+        )
+
+    table = parse(body)
+    table = pa.concat_tables([table, parse("\n".join(short) + "\n")]) if short else table
+    # Above the header, a row such as "Latitude, 43.67" holds for the whole table.
+    titles = [cells for cells in csv.reader(lines[:-row], delimiter=separator) if len(cells) > 1]
+    named = {known[_plain(cell)] for cell in wanted.values()}
+    constants = {
+        a: b for a, b, *_ in titles if known.get(_plain(a), "") in TITLE_FACTS - named and b
+    }
+    return table.to_pandas().rename(columns=wanted).dropna(how="all").assign(**constants)
 
 
 def _plain(name: str) -> str:

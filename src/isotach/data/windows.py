@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from isotach.data.record import Record
 from isotach.data.times import DAY
+from isotach.ranks import Ranks
 
 Item = TypeVar("Item")
 
@@ -26,7 +27,27 @@ class Batches(Dataset[Item]):
         raise NotImplementedError
 
     def loader(self, **options: Any) -> DataLoader[Item]:
-        return DataLoader(self, collate_fn=_already_a_batch, **options)
+        # With no generator of its own, it would draw from the seed of the epoch.
+        return DataLoader(self, collate_fn=_already_a_batch, generator=torch.Generator(), **options)
+
+    def shuffled(self, batch_size: int, batches: int | None) -> DataLoader[Item]:
+        """An epoch of so many random batches, or one pass. Ranks share it."""
+        sampler = Shuffled(len(self), batch_size * batches if batches else len(self))
+        return self.loader(batch_size=batch_size, sampler=sampler)
+
+
+class Shuffled(Sampler[int]):
+    """It draws only once an epoch has begun, so that the epoch's seed decides the order."""
+
+    def __init__(self, size: int, samples: int) -> None:
+        self.size, self.samples = size, samples
+
+    def __len__(self) -> int:
+        return Ranks.current().share_of(self.samples)
+
+    def __iter__(self) -> Iterator[int]:
+        passes = [torch.randperm(self.size) for _ in range(-(-len(self) // self.size))]
+        yield from torch.cat(passes)[: len(self)].tolist()
 
 
 def _already_a_batch(batch: Any) -> Any:
@@ -59,4 +80,4 @@ class SameHourBatches(Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         for group in self.groups:
             for batch in group[torch.randperm(len(group))].split(self.batch_size):
-                yield batch.tolist()
+                yield batch[: Ranks.current().share_of(len(batch))].tolist()

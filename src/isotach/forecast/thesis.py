@@ -1,6 +1,7 @@
 """The thesis's transition model: one autoencoder for each variable and start hour."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -80,9 +81,17 @@ class ThesisForecaster(TransitionModel):
         self.log("train_loss", total / len(losses), on_step=False, on_epoch=True, batch_size=size)
         return total
 
-    def on_fit_start(self) -> None:
+    def setup(self, stage: str) -> None:
         self.best = [BestWeights(network) for network in self.networks]
         self.val_losses: dict[int, float] = {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["best"] = [best.state_dict() for best in self.best], self.val_losses
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        states, self.val_losses = checkpoint["best"]
+        for best, state in zip(self.best, states, strict=True):
+            best.load_state_dict(state)
 
     def on_validation_epoch_start(self) -> None:
         self.validation_errors: dict[int, list[Tensor]] = {}

@@ -10,6 +10,7 @@ from isotach.data.windows import Batch
 from isotach.errors import require_between, require_count, require_positive
 from isotach.forecast.forcing import Forcing
 from isotach.forecast.transition import TransitionModel
+from isotach.nn.muon import Muon
 from isotach.nn.padding import Edges
 from isotach.nn.training import Scheduled, in_bfloat16, require_widths, share_done
 from isotach.nn.unet import UNet
@@ -86,6 +87,9 @@ class UNetForecaster(TransitionModel, Scheduled):
         squares = (errors.square() * self.area_weights).mean((0, 3, 4))  # (lead, channel)
         leads = torch.arange(1, steps + 1, device=state.device)[:, None]
         return ((squares / leads**1.5).mean(0) + 1e-8).sqrt().mean()  # errors grow with lead
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return Muon(self, self.hparams["learning_rate"], self.hparams["weight_decay"])
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
         past = batch.fields[:, : self.history].flip(1)

@@ -10,6 +10,20 @@ from isotach.geo.grid import Grid
 NEIGHBOURS = 9
 
 
+class Regridder:
+    """(..., y, x) on the source's coordinates → (..., lat, lon) on `target`."""
+
+    def __init__(self, lat: np.ndarray, lon: np.ndarray, target: Grid) -> None:
+        self.corners, self.weights = interpolation(lat, lon, target)
+        self.shape = target.shape
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        around = values.reshape(*values.shape[:-2], -1)[..., self.corners]
+        sampled = np.where(self.weights > 1e-6, around * self.weights, 0).sum(-1)
+        sampled /= np.where(self.weights > 1e-6, self.weights, 0).sum(-1)
+        return sampled.astype(np.float32).reshape(*values.shape[:-2], *self.shape)
+
+
 def interpolation(lat: np.ndarray, lon: np.ndarray, target: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Flat indices into the source and their weights, each (target point, corner).
 

@@ -32,10 +32,19 @@ class Outlook:
 
 @torch.no_grad()
 def outlook(
-    model: TypingModel, fields: Tensor, times: Tensor, start: int, observed: Tensor | None = None
+    model: TypingModel,
+    fields: Tensor,
+    times: Tensor,
+    start: int,
+    observed: Tensor | None = None,
+    probabilities: Tensor | None = None,
 ) -> Outlook:
-    """`observed`, (lead, station, phenomenon), makes it a replay."""
-    probabilities, types = model(fields, times), model.nearest(fields, times)
+    """`observed`, (lead, station, phenomenon), makes it a replay.
+
+    An ensemble gives its members' mean `probabilities`, and its mean `fields` for the maps.
+    """
+    probabilities = model(fields, times) if probabilities is None else probabilities
+    types = model.nearest(fields, times)
     cases, trained = model.past_cases(types, times), model.archive.trained_hour(times)
     tables = []
     for lead, time in enumerate(times.tolist()):

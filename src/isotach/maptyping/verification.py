@@ -8,6 +8,7 @@ import pandas as pd
 
 from isotach.data.stations.weather import EVENTS
 from isotach.scores.events import Contingency, brier
+from isotach.scores.intervals import score_cells
 from isotach.scores.table import scores_table
 
 FEWEST_EVENTS = 10
@@ -60,9 +61,7 @@ class Verification:
                 for metric in ("brier", "bss") if k in scorable else ("brier",):
                     keys = {"model": name, "baseline": number > 0, "metric": metric}
                     keys |= {"stage": "estimate", "event": EVENTS[k].name, "units": "1"}
-                    rows.append(
-                        keys | dict(zip(("value", "low", "high"), found[metric], strict=True))
-                    )
+                    rows.append(keys | score_cells(found[metric]))
         return scores_table(rows)
 
     def by_station(self, stations: list[str]) -> pd.DataFrame:

@@ -1,10 +1,10 @@
 """Muon (Jordan et al. 2024) for convolution kernels, which torch's own does not take."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from isotach.nn.training import has_fast_bfloat16
 
@@ -13,12 +13,13 @@ RATE_FACTOR = 6  # over AdamW's, for steps of about the same effect
 
 
 class Muon(torch.optim.AdamW):
-    """`kernels` follow their momentum with its singular values set to one; the rest, AdamW."""
+    """Inner kernels follow their momentum with its singular values set to one; the rest, AdamW."""
 
-    def __init__(
-        self, kernels: Iterable[Tensor], others: Iterable[Tensor], lr: float, weight_decay: float
-    ) -> None:
-        groups = [{"params": list(others)}, {"params": list(kernels), "lr": RATE_FACTOR * lr}]
+    def __init__(self, module: nn.Module, lr: float, weight_decay: float) -> None:
+        learned = {name: x for name, x in module.named_parameters() if x.requires_grad}
+        inner = [k for k, x in learned.items() if x.ndim == 4 and k.endswith("weight")]
+        kernels = [learned.pop(name) for name in inner if "head" not in name]
+        groups = [{"params": list(learned.values())}, {"params": kernels, "lr": RATE_FACTOR * lr}]
         super().__init__(groups, lr, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -75,9 +75,9 @@ class BestWeights:
 
 
 class Scheduled(LightningModule):
-    """AdamW with clipping and a falling rate. It ends with the weights of its lowest `val_loss`.
+    """Adam with clipping and a falling rate. It ends with the weights of its lowest `val_loss`.
 
-    A subclass saves the hyperparameters `learning_rate` and, if it has one, `weight_decay`.
+    A subclass saves the hyperparameter `learning_rate`.
     """
 
     def __init__(self) -> None:
@@ -88,11 +88,10 @@ class Scheduled(LightningModule):
         return share_done(self.trainer)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            [parameter for parameter in self.parameters() if parameter.requires_grad],
+        return torch.optim.Adam(
+            self.parameters(),
             self.hparams["learning_rate"],
             betas=(0.9, 0.98),
-            weight_decay=self.hparams.get("weight_decay", 0.0),
             fused=True,
         )
 

@@ -21,9 +21,10 @@ class Convolution(nn.Conv2d):
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, width: int, edges: Edges, dropout: float, norm: bool) -> None:
+    def __init__(self, width: int, edges: Edges, dropout: float) -> None:
         super().__init__()
-        self.norm = nn.GroupNorm(math.gcd(4, width), width) if norm else nn.Identity()
+        # Without it, units that training never woke give huge outputs on a stronger storm.
+        self.norm = nn.GroupNorm(math.gcd(4, width), width)
         self.branch = nn.Sequential(
             Convolution(width, width, edges),
             nn.SiLU(),
@@ -48,20 +49,17 @@ class UNet(nn.Module):
         widths: Sequence[int],
         edges: Edges = Edges(),  # noqa: B008  (frozen)
         dropout: float = 0.0,
-        norm: bool = False,
     ) -> None:
         super().__init__()
         self.stem = Convolution(inputs, widths[0], edges)
         self.encoder = nn.ModuleList(
             nn.Sequential(
-                Convolution(fine, coarse, edges, 2), ResidualBlock(coarse, edges, dropout, norm)
+                Convolution(fine, coarse, edges, 2), ResidualBlock(coarse, edges, dropout)
             )
             for fine, coarse in pairwise(widths)
         )
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
-        self.decoder = nn.ModuleList(
-            ResidualBlock(width, edges, dropout, norm) for width in widths[:-1]
-        )
+        self.decoder = nn.ModuleList(ResidualBlock(width, edges, dropout) for width in widths[:-1])
         self.head = zeroed(Convolution(widths[0], outputs, edges))
         self.to(memory_format=torch.channels_last)
 
@@ -93,7 +91,7 @@ class FoldedUNet(UNet):
     """For images: each 2×2 block of pixels is folded into channels, for a third of the cost."""
 
     def __init__(self, inputs: int, outputs: int, widths: Sequence[int], dropout: float = 0.0):
-        super().__init__(4 * inputs, 4 * outputs, widths, dropout=dropout, norm=True)
+        super().__init__(4 * inputs, 4 * outputs, widths, dropout=dropout)
         for stage in self.encoder[-1:]:
             stage.append(WholeImage(widths[-1]))
 

@@ -9,8 +9,9 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.data.times import to_datetimes
+from isotach.report.curves import COLOURS, MOST_CHANNELS, panels, plain
+from isotach.report.maps import map_rows
 from isotach.report.page import Report
-from isotach.report.plots import COLOURS, MOST_CHANNELS, map_rows, panels, plain
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
 
 COLLAPSED = 0.25  # spread over error

@@ -12,20 +12,23 @@ from isotach.data.datamodule import FieldsDataModule
 from isotach.data.layout import Layout
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.times import HOUR, date_text, span_text, to_seconds
+from isotach.report.curves import COLOURS, MOST_CHANNELS, loss_curves, panels, plain
+from isotach.report.maps import map_rows
 from isotach.report.page import Report
-from isotach.report.plots import COLOURS, MOST_CHANNELS, loss_curves, map_rows, panels, plain
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
 
 METRICS = ("rmse", "mae", "acc")
 
 
 def forecast_report(
+    title: str,
     scores: pd.DataFrame,
     data: FieldsDataModule,
+    start: int,
     example: Mapping[float, tuple[Tensor, Tensor]],
     losses: pd.DataFrame | None,
 ) -> Report:
-    report = Report("Forecast, test period", data.simulated, data.describe())
+    report = Report(title, data.simulated, data.describe())
     shown = scores[scores.lead_hours.isin(_spread_out(set(scores.lead_hours), (24, 72)))]
     shown = shown.sort_values(
         "variable", key=lambda v: v.map(data.layout.labels.index), kind="stable"
@@ -35,12 +38,12 @@ def forecast_report(
         lead=shown.lead_hours.map("{:g} h".format),
     )
     for metric in METRICS:
-        title, rows = (
+        heading, rows = (
             f"Area-weighted {METRIC_TITLES[metric]} by lead",
             shown[shown.metric == metric],
         )
         report.tables.append(
-            pivot(title, rows, ["variable", "model"], "lead", in_terminal=metric == "rmse")
+            pivot(heading, rows, ["variable", "model"], "lead", in_terminal=metric == "rmse")
         )
     channels = data.layout.channels[:MOST_CHANNELS]
     report.add_figure("Scores by lead", _scores_by_lead(scores, [c.label for c in channels]))
@@ -53,14 +56,14 @@ def forecast_report(
             row = {"truth": truth, "forecast": forecast, "error": forecast - truth}
             maps.append({f"{name}, +{lead:g} h": field for name, field in row.items()})
         report.add_figure(
-            f"{channel.label}: the forecast from {date_text(data.times('test')[0])}",
+            f"{channel.label}: the forecast from {date_text(start)}",
             map_rows(data.grid, maps, channel.units),
         )
     return report
 
 
-def prediction_report(forecast: xr.Dataset, trained: Layout) -> Report:
-    forecast, layout = trained.align(forecast)
+def prediction_report(forecast: xr.Dataset) -> Report:
+    layout = Layout.of(forecast)
     times, start = to_seconds(forecast.time.values), int(to_seconds(forecast.reference_time.values))
     facts = {"Valid": span_text(times), "Grid": str(layout.grid)}
     report = Report(f"Forecast from {date_text(start)}", SIMULATED in forecast.attrs, facts)

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 
 from isotach.data.stations.weather import EVENTS
 from isotach.maptyping.verification import FEWEST_EVENTS, Verification
+from isotach.report.curves import COLOURS, panels
 from isotach.report.page import Cell, Report, Table
-from isotach.report.plots import COLOURS, panels
 from isotach.report.tables import pivot
 from isotach.scores.events import Contingency, reliability
 

@@ -47,12 +47,12 @@ class Report:
     def labelled(self, title: str) -> str:
         return f"{title} ({SIMULATED_LABEL})" if self.simulated else title
 
-    def mark(self, figure: Figure) -> None:
-        if self.simulated:  # on the image itself, which may be copied out of the page
+    def mark(self, figure: Figure, simulated: bool = False) -> None:
+        if self.simulated or simulated:  # on the image itself, which may be copied out of the page
             figure.text(0.995, 0.005, SIMULATED_LABEL, ha="right", va="bottom", color="firebrick")
 
-    def add_figure(self, caption: str, figure: Figure) -> None:
-        self.mark(figure)
+    def add_figure(self, caption: str, figure: Figure, simulated: bool = False) -> None:
+        self.mark(figure, simulated)
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=100, pil_kwargs={"compress_level": 3})
         self.figures.append((caption, "png", base64.b64encode(image.getvalue()).decode()))

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from isotach.report.curves import COLOURS, MOST_CHANNELS, loss_curves, panels, plain
 from isotach.report.page import Report
-from isotach.report.plots import COLOURS, MOST_CHANNELS, loss_curves, panels, plain
 from isotach.report.retrieval_maps import add_sample_maps
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
 from isotach.retrieval.verification import Verification

@@ -12,8 +12,9 @@ from PIL import Image
 
 from isotach.data.pairs.summary import PairSummary
 from isotach.geo.grid import Grid
+from isotach.report.curves import MOST_CHANNELS, plain
+from isotach.report.maps import map_rows
 from isotach.report.page import Report
-from isotach.report.plots import MOST_CHANNELS, map_rows, plain
 from isotach.retrieval.verification import Verification
 
 Maps = dict[str, np.ndarray]

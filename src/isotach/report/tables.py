@@ -1,5 +1,7 @@
 """Lay rows of the scores table out for reading."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -18,6 +20,8 @@ METRIC_TITLES = {
     "innovation_mean": "mean",
     "innovation_rms": "RMS",
     "innovation_ratio": "expected/RMS",
+    "bss": "BSS",
+    "brier": "Brier",
     "kl": "KL",
     "psnr": "PSNR",
     "ssim": "SSIM",
@@ -56,12 +60,25 @@ def pivot(
     lines = []
     for labels, line in scores.assign(best=best).groupby(rows, sort=False):
         cells = {
-            score[column]: Cell(number(score["value"]), _interval(score), score["best"])
+            score[column]: Cell(number(score["value"]), interval_text(score), score["best"])
             for score in line.to_dict("records")
         }
         lines.append([*map(Cell, map(str, labels)), *(cells.get(k, Cell(absent)) for k in header)])
     return Table(title, [*rows, *header], lines, len(rows), in_terminal)
 
 
-def _interval(score: dict) -> str:
+def as_csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    texts = [name for name in table if pd.api.types.is_string_dtype(table[name].dropna())]
+    formula = r"^([=+@\t\r]|-(?![\d.e-]*$))"
+    guarded = {name: _guarded(table[name], formula) for name in texts}
+    return table.assign(**guarded).to_csv(index=False, float_format="%.7g", lineterminator="\n")
+
+
+def _guarded(texts: pd.Series, formula: str) -> pd.Series:
+    risky = {text: f"'{text}" for text in texts.dropna().unique() if re.match(formula, text)}
+    return texts.replace(risky)
+
+
+def interval_text(score: dict) -> str:
     return "" if np.isnan(score["low"]) else f"{number(score['low'])} to {number(score['high'])}"

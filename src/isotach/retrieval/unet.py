@@ -56,12 +56,7 @@ class UNetRegression(RetrievalModel):
             ) ** 0.5
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        learned = {name: x for name, x in self.named_parameters() if x.requires_grad}
-        kernels = [
-            learned.pop(k) for k, x in list(learned.items()) if x.ndim == 4 and "head" not in k
-        ]
-        rate, decay = self.hparams["learning_rate"], self.hparams["weight_decay"]
-        return Muon(kernels, learned.values(), rate, decay)
+        return Muon(self, self.hparams["learning_rate"], self.hparams["weight_decay"])
 
     def guess(self, features: Tensor) -> Tensor:
         scaling, targets = self.conditioning, slice(self.channels)

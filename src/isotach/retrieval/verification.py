@@ -16,7 +16,7 @@ from isotach.retrieval.model import Estimator, RetrievalModel
 from isotach.scores.cases import Cases
 from isotach.scores.gridded import area_mean, fair_crps
 from isotach.scores.images import image_scores
-from isotach.scores.intervals import estimate
+from isotach.scores.intervals import estimate, score_cells
 from isotach.scores.perceptual import Perception, frechet_distance
 from isotach.scores.spectra import CosineTransform
 from isotach.scores.table import FORMULAS, field_rows, scores_table
@@ -120,7 +120,7 @@ class Verification(LightningModule):
 
     def _keep(self, pairs: Pairs, name: str, stage: str, kind: str, **terms: Tensor) -> None:
         if (name, stage, kind) not in self.cases:
-            self.cases[name, stage, kind] = Cases().to(self.device)
+            self.cases[name, stage, kind] = Cases()
         self.cases[name, stage, kind].update(pairs.cases, **terms)
 
     def _show(self, pairs: Pairs, **fields: Tensor) -> None:
@@ -188,7 +188,7 @@ class Verification(LightningModule):
 
 def _row(label: str | None, metric: str, units: str, figure: np.ndarray) -> dict[str, Any]:
     names = {"variable": label, "metric": metric, "units": units}
-    return names | dict(zip(("value", "low", "high"), figure, strict=True))
+    return names | score_cells(figure)
 
 
 def _worst_factor(power: np.ndarray, true_power: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ class Cases(Metric):
     terms: list[Tensor]
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(sync_on_compute=False)  # one rank scores all cases
         self.names: list[str] = []
         self.add_state("times", [], dist_reduce_fx="cat")
         self.add_state("terms", [], dist_reduce_fx="cat")

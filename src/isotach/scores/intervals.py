@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ FEWEST_CASES = 4
 def estimate(
     statistic: Callable[..., np.ndarray], *terms: np.ndarray, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """`statistic` of the terms' means over cases, with its 95% interval: (3, ...).
+    """`statistic` of the terms' means over cases, its 95% interval, and then each resample.
 
     Terms are (case, ...), in time order. The interval is a circular block bootstrap with blocks
     of √cases (Politis and Romano 1992); it is NaN where there are too few cases for one.
@@ -20,10 +21,16 @@ def estimate(
     """
     value = statistic(*(term.mean(0) for term in terms))
     if len(terms[0] if groups is None else set(groups)) < FEWEST_CASES:
-        return np.stack([value, value * np.nan, value * np.nan])
+        return np.stack([value, *[value * np.nan] * (2 + RESAMPLES)])
     weights = _resampling_weights(len(terms[0])) if groups is None else _group_weights(groups)
     resampled = statistic(*(np.tensordot(weights, term, 1) for term in terms))
-    return np.stack([value, *np.quantile(resampled, [0.025, 0.975], axis=0)])
+    return np.concatenate([[value], np.quantile(resampled, [0.025, 0.975], axis=0), resampled])
+
+
+def score_cells(estimated: np.ndarray) -> dict[str, Any]:
+    """One score of `estimate`, as cells of the scores table."""
+    value, low, high = estimated[:3]
+    return {"value": value, "low": low, "high": high, "resamples": estimated[3:].astype(np.float32)}
 
 
 def _group_weights(groups: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from isotach.scores.intervals import estimate
+from isotach.scores.intervals import estimate, score_cells
 
 KEYS = ["model", "baseline", "variable", "metric", "stage", "lead_hours", "event", "units"]
 COLUMNS = [*KEYS, "value", "low", "high"]
@@ -56,11 +56,11 @@ def field_rows(
         if cases.keys() >= set(names):
             with np.errstate(invalid="ignore"):  # a variable may have no observations
                 estimates = estimate(formula, *(cases[name] for name in names), groups=groups).T
-            for label, unit, (value, low, high) in zip(labels, units, estimates, strict=True):
+            for label, unit, estimated in zip(labels, units, estimates, strict=True):
                 unit = "1" if metric in DIMENSIONLESS else unit
                 row = {"variable": label, "metric": metric, "units": unit}
-                yield keys | row | {"value": value, "low": low, "high": high}
+                yield keys | row | score_cells(estimated)
 
 
 def scores_table(rows: Iterable[Mapping[str, object]]) -> pd.DataFrame:
-    return pd.DataFrame(list(rows), columns=COLUMNS)
+    return pd.DataFrame(list(rows), columns=[*COLUMNS, "resamples"])

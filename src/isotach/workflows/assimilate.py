@@ -1,6 +1,6 @@
 """Cycle a filter with a model, beside its baselines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -10,12 +10,13 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from isotach.assimilation.callback import Assimilation, Cycled
+from isotach.assimilation.callback import Assimilation
 from isotach.assimilation.diagnostics import SPIN_UP_CYCLES, Diagnostics
-from isotach.assimilation.experiment import Cycles, Experiment
+from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.filters import EnKF, Filter
 from isotach.assimilation.networks import Network
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
+from isotach.data.summary import DataSummary
 from isotach.data.times import HOUR, date_text, to_datetimes
 from isotach.errors import (
     DivergenceError,
@@ -24,13 +25,17 @@ from isotach.errors import (
     require_choice,
     require_count,
 )
+from isotach.forecast.converted import for_fields
 from isotach.forecast.lorenz96 import Lorenz96, simulate_lorenz96
 from isotach.forecast.transition import Persistence, TransitionModel
+from isotach.memory import require_memory
 from isotach.report.assimilation import assimilation_report
 from isotach.scores.table import scores_table
 from isotach.workflows import checkpoint
+from isotach.workflows.cycling import cycle
+from isotach.workflows.forecast import fit_forecast
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, device_for, quiet_trainer, scoring_options
+from isotach.workflows.trainer import TrainerOptions, begin_job
 
 BASELINES = ("no_model", "free_run")
 OWN = "own"
@@ -55,21 +60,29 @@ def assimilate(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Assimilate real observations, or noisy samples of `period`, and return the scores."""
-    require_choice("period", period, ("test", "val"))
-    require_count("seed", seed, least=0)
+    device = begin_job(trainer, seed, period)
     require_count("spin_up", spin_up, least=0)
     require_between("max_lead_hours", max_lead_hours, 0, 10_000)
     require_count("cycles", 1 if cycles is None else cycles)
     baselines = np.ravel(np.asarray(baselines)).tolist()
     for name in baselines:
         require_choice("baseline", name, BASELINES)
-    model = checkpoint.load_as(TransitionModel, ckpt, model_class).to(device_for(trainer))
+    model = for_fields(checkpoint.load_as(TransitionModel, ckpt, model_class), data.open()).to(
+        device
+    )
     run.keep(ckpt, continue_from)
     data = data.conformed_to(model.summary)
     data.require_unseen(period)
     experiment = Experiment(data, observations, period, seed)
     saved = {} if continue_from is None else checkpoint.load_ensembles(continue_from, model, data)
     times = _cycle_times(experiment, saved.get(OWN), cycles, spin_up)
+
+    state = 4 * model.history * int(np.prod(data.layout.shape))
+    copies = filter.members * (14 + 2 * max_lead_hours * HOUR / data.step) + 6 * getattr(
+        filter, "residuals", 0
+    )
+    needed = state * copies + 500 * filter.members * data.grid.size  # and the network's layers
+    require_memory("The filter", needed, "Lower filter.members, or cut a data.box.", device)
 
     def diagnostics(bounded: bool = True, keep_fields: bool = False) -> Diagnostics:
         std, derived = model.summary.scaling.std if bounded else None, list(observations.operators)
@@ -91,26 +104,33 @@ def assimilate(
         if saved:
             _take_over(name, callback, saved)
     facts = data.describe() | experiment.describe(model) | settings
-    run.start(facts)
+    run.start(
+        facts, experiment.fingerprints(times[max(0, spin_up - own.diagnostics.earlier_cycles) :])
+    )
 
     names = {OWN: f"{model.name}+{filter.name}"}
     finished, notes = {}, []
     for key, (stepper, callback) in callbacks.items():
         try:
-            with quiet_trainer(
-                scoring_options(trainer),
-                f"Cycling {names.get(key, key)}",
-                callbacks=[callback],
-                log_to=run.path if key == OWN else None,
-            ) as cycling:
-                loader = Cycles(data.record, times).loader(batch_size=1)
-                cycling.test(Cycled(stepper), loader, verbose=False)
+            name = "the filter" if key == OWN else key
+            cycle(
+                stepper,
+                callback,
+                record=data.record,
+                times=times,
+                run=run,
+                name=name,
+                trainer=trainer,
+                logged=key == OWN,
+            )
             finished[key] = callback
         except DivergenceError as error:
             if key == OWN:
                 raise
             notes.append(f"The baseline {key} has no scores. {error}")
 
+    if not run.writes:
+        return pd.DataFrame()
     results = {names.get(key, key): callback.diagnostics for key, callback in finished.items()}
     scores = scores_table(
         row
@@ -124,14 +144,30 @@ def assimilate(
         notes.append(f"Of {rejected + used:.0f} observations, {rejected:.0f} were gross errors.")
     run.write_fields("analysis.nc", _analysis(own.diagnostics), simulated=simulated)
     states = {key: callback.state_dict() for key, callback in finished.items()}
-    checkpoint.save_ensembles(states, data, run.result("ensemble.ckpt"))
+    with run.writing("ensemble.ckpt") as path:
+        checkpoint.save_ensembles(states, data, path)
     run.write_table("cycles.csv", by_cycle)
-    run.write_table("scores.csv", scores)
+    scores = run.write_scores(scores)
     title = f"Assimilation, {PERIOD_NAMES[period]} period"
     run.finish(
         assimilation_report(title, scores, by_cycle, own.diagnostics, facts, notes, simulated)
     )
     return scores
+
+
+def train_and_assimilate(
+    data: FieldsDataModule,
+    run: RunFolder,
+    *,
+    model: Callable[[DataSummary], TransitionModel],
+    trainer: TrainerOptions,
+    seed: int = 0,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Train a transition model, and score it by its analyses. Other settings are `assimilate`'s."""
+    begin_job(trainer, seed)
+    module = fit_forecast(data, run, model, trainer, seed, {})
+    return assimilate(module, data, run, trainer=trainer, seed=seed, **settings)
 
 
 def assimilate_lorenz96(

@@ -10,10 +10,9 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 
 from isotach.data.datamodule import FieldsDataModule
-from isotach.data.fields import find_files
 from isotach.data.layout import Layout
 from isotach.errors import InputError, listing
-from isotach.files import written_whole
+from isotach.files import find_files, written_whole
 from isotach.forecast.thesis import ThesisForecaster
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
@@ -56,8 +55,8 @@ def save(model: Model, path: Path) -> None:
 def load(path: str | PathLike[str], model_class: Any = None) -> Model:
     """The trained model, on the CPU and ready to predict. Name the class if it is your own."""
     file, content = read(path, "model.ckpt")
-    if "state_dict" not in content:
-        raise InputError(f"{file} holds an ensemble, not a model.")
+    if not all(isinstance(content.get(key), str) for key in ("family", "model")):
+        raise InputError(f"{file} holds no trained model.")
     own = {model.name: model for model in OWN_MODELS.get(content["family"], ())}
     model_class = model_class or own.get(content["model"])
     if model_class is None:
@@ -65,10 +64,12 @@ def load(path: str | PathLike[str], model_class: Any = None) -> Model:
             f"{file} holds a {content['model']}, which is not one of Isotach's models. "
             "Name its class with model_class."
         )
-    model = model_class(
-        model_class.summary_type.from_plain(content["summary"]), **content["settings"]
-    )
-    model.load_state_dict(content["state_dict"])
+    try:
+        summary = model_class.summary_type.from_plain(content["summary"])
+        model = model_class(summary, **content["settings"])
+        model.load_state_dict(content["state_dict"])
+    except (TypeError, LookupError, RuntimeError, AttributeError) as error:
+        raise InputError(f"{file} is damaged, or is not of a {model_class.__name__}.") from error
     return model.eval()
 
 
@@ -114,7 +115,7 @@ def read(path: str | PathLike[str], name_in_folder: str) -> tuple[Path, dict[str
         content = torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
         raise InputError(f"{file} is damaged, or is not an Isotach checkpoint.") from error
-    if not isinstance(content, dict) or "format_version" not in content:
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         raise InputError(f"{file} is not an Isotach checkpoint.")
     if content["format_version"] > FORMAT_VERSION:
         raise InputError(

@@ -4,20 +4,22 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 
 from isotach.data.datamodule import as_fields
-from isotach.data.fields import Source
 from isotach.data.layout import Layout
 from isotach.data.pairs.gaps import fields_summary
 from isotach.data.pairs.samples import Samples, box_grid
 from isotach.data.pairs.summary import COORDINATES
 from isotach.data.simulated.atmosphere import SIMULATED
+from isotach.data.translation import in_terms_of
 from isotach.data.typhoon.archive import find_storms, is_archive
 from isotach.data.typhoon.images import INFRARED
 from isotach.data.typhoon.pairing import Pairing
-from isotach.errors import InputError, listing
+from isotach.errors import InputError, listing, require_count
+from isotach.files import Source
 from isotach.geo.grid import Grid
 from isotach.progress import say, tracked
 from isotach.report.retrieval_maps import estimates_report
@@ -39,18 +41,38 @@ def write_estimates(
     input: Source | xr.Dataset,
     run: RunFolder,
     center: Sequence[float] | None = None,
+    thin: int | None = None,
 ) -> xr.Dataset:
     """Like `estimate`, a few samples at a time. The result is read lazily from `estimates.nc`."""
+    if thin is not None:
+        require_count("thin", thin)
+        if model.members < 2 or model.summary.fills_gaps:
+            raise InputError(
+                "Observations need the spread of a retrieval's ensemble, as cddpm has."
+            )
     dim, parts = _parts(model, input, center)
     first = next(parts)
     run.start({})
     path = run.write_parts("estimates.nc", chain([first], parts), dim)
     print(f"Estimates: {path.resolve()}")
+    if thin is not None:
+        with xr.open_dataset(path) as estimates:
+            run.write_table("observations.csv", observation_table(estimates, thin))
     one = first.isel({dim: 0}).sortby(["lat", "lon"])
     facts = {"Model": model.name, "Members": str(one.sizes["member"])}
     grid = Grid(one.lat.values, one.lon.values)
     run.finish(estimates_report(one, grid, facts, SIMULATED in first.attrs))
     return xr.open_dataset(path)
+
+
+def observation_table(estimates: xr.Dataset, thin: int) -> pd.DataFrame:
+    """Every `thin`-th row and column as observations for the filter, with the spread as error."""
+    plane = [dim for dim in (*estimates.lat.dims, *estimates.lon.dims) if dim != "sample"]
+    thinned, tables = estimates.isel(dict.fromkeys(plane, slice(thin // 2, None, thin))), []
+    for name in (k for k in thinned if f"{k}_spread" in thinned and k != "wind_speed"):
+        own = xr.Dataset({"value": thinned[name], "error": thinned[f"{name}_spread"]})
+        tables.append(own.to_dataframe(["sample", *plane]).reset_index().assign(variable=name))
+    return pd.concat(tables)[["time", "lat", "lon", "variable", "value", "error"]]
 
 
 def _parts(
@@ -87,8 +109,7 @@ def _from_images(
 
 def _retrieved(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
     summary = model.summary
-    samples = Samples(fields, summary.mirror_south)
-    samples.require_like(summary, summary.inputs)
+    samples = Samples.like(summary, fields, summary.inputs)
     for block in tracked(samples.blocks(8 * model.members * model.channels), "Estimating"):
         drawn = model(samples.read(summary.inputs, block).to(model.device)).cpu()
         values = samples.turned(drawn, summary.targets, block).movedim(0, 1).numpy()
@@ -103,7 +124,7 @@ def _retrieved(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset
 
 def _filled(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
     summary, trained = model.summary, fields_summary(model.summary).layout
-    trained.require_channels(fields)
+    fields = in_terms_of(trained, fields)
     grid = Layout.of(fields, trained.variables).grid
     if (
         not np.allclose(grid.spacing, summary.spacing, 0.02)

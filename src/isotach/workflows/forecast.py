@@ -1,21 +1,52 @@
-"""Train a transition model, and score one."""
+"""Train a transition model, and score one, or someone else's forecasts."""
 
 from collections.abc import Callable
 from os import PathLike
+from pathlib import Path
 
 import pandas as pd
 import torch
 
-from isotach.data.datamodule import FieldsDataModule
+from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule, as_fields
 from isotach.data.summary import DataSummary
-from isotach.errors import require_count, require_positive
+from isotach.errors import InputError, require_positive
+from isotach.files import Source
+from isotach.forecast.converted import for_fields
+from isotach.forecast.stored import StoredForecast
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
-from isotach.forecast.verification import Verification
+from isotach.forecast.verification import BASELINES, Verification
+from isotach.memory import require_memory
 from isotach.report.forecast import forecast_report
 from isotach.workflows import checkpoint
+from isotach.workflows.resuming import fit
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, device_for, quiet_trainer, scoring_options
+from isotach.workflows.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
+
+VALUES_PER_POINT = 300  # that a U-Net of the usual width keeps for its backward pass
+
+
+def fit_forecast(
+    data: FieldsDataModule,
+    run: RunFolder,
+    model: Callable[[DataSummary], TransitionModel],
+    trainer: TrainerOptions,
+    seed: int,
+    fingerprints: dict[str, str],
+) -> TransitionModel:
+    module = model(data.summary)
+    data.window = module.window
+    loaders = {
+        "train_dataloaders": data.train_dataloader(),
+        "val_dataloaders": data.val_dataloader(),
+    }
+    values = (VALUES_PER_POINT + 4 * module.channels) * (module.window - module.history)
+    needed, device = 4 * values * data.batch_size * data.grid.size, begin_job(trainer, seed)
+    require_memory("Training", needed, "Lower data.batch_size, or cut a data.box.", device)
+    run.start(data.describe(), fingerprints)
+    fit(module, trainer, run, module.name, seed=seed, **loaders)
+    run.write_model(module)
+    return module.eval()
 
 
 def train_forecast(
@@ -25,60 +56,67 @@ def train_forecast(
     trainer: TrainerOptions,
     model: Callable[[DataSummary], TransitionModel] = UNetForecaster,
     max_lead_hours: float = 120,
+    period: str = "test",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Fit `model(data.summary)`, save it, and return its scores on the test period."""
-    require_count("seed", seed, least=0)
+    """Fit `model(data.summary)`, save it, and return its scores on `period`."""
+    begin_job(trainer, seed, period)
     require_positive("max_lead_hours", max_lead_hours)
-    device_for(trainer)
-    torch.manual_seed(seed)
-    module = model(data.summary)
-    data.window = module.window
-    data.windows("test", 2)
-    loaders = data.train_dataloader(), data.val_dataloader()
-    run.start(data.describe())
-    with quiet_trainer(trainer, "Training", log_to=run.path) as fitting:
-        fitting.fit(module, *loaders)
-    checkpoint.save(module, run.result("model.ckpt"))
-    return _score(module, data, run, trainer, max_lead_hours, run.losses())
+    data.windows(period, 2)
+    module = fit_forecast(data, run, model, trainer, seed, data.fingerprints(period, "forecast"))
+    return _score(Verification(module, data, period, max_lead_hours), run, trainer, seed)
 
 
 def evaluate_forecast(
-    ckpt: str | PathLike[str],
+    ckpt: str | PathLike[str] | None,
     data: FieldsDataModule,
     run: RunFolder,
     *,
     model_class: type[TransitionModel] | None = None,
+    forecast: Source | None = None,
+    name: str | None = None,
     trainer: TrainerOptions = None,
     max_lead_hours: float = 120,
+    period: str = "test",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Return a checkpoint's scores on the test period of `data`."""
-    require_count("seed", seed, least=0)
+    """Score a checkpoint, a file of forecasts under `name`, or both on the same cases."""
+    begin_job(trainer, seed, period)
     require_positive("max_lead_hours", max_lead_hours)
-    device_for(trainer)
-    torch.manual_seed(seed)
-    module = checkpoint.load_as(TransitionModel, ckpt, model_class)
-    run.keep(ckpt)
-    data = data.conformed_to(module.summary)
-    data.require_unseen("test")
-    data.windows("test", 2)
-    run.start(data.describe())
-    return _score(module, data, run, trainer, max_lead_hours, None)
+    if ckpt is None and forecast is None:
+        raise InputError("This job needs ckpt=…, or forecast=… for a file of forecasts.")
+    module, stored = None, None
+    if ckpt is not None:
+        module = for_fields(checkpoint.load_as(TransitionModel, ckpt, model_class), data.open())
+        run.keep(ckpt)
+        data = data.conformed_to(module.summary)
+        data.require_unseen(period)
+    data.windows(period, 2)
+    if forecast is not None:
+        name = str(
+            name or (Path(forecast).stem if isinstance(forecast, str | PathLike) else "file")
+        )
+        if name in (*BASELINES, module and module.name):
+            raise InputError(f"The table already has a row {name}. Give the file another name=.")
+        stored = StoredForecast(name, as_fields(forecast), data.layout)
+    verification = Verification(module, data, period, max_lead_hours, stored)
+    some = len(verification.starts) < len(data.periods[period]) - 1
+    starts = data.record.times[verification.starts].tolist() if some else ""
+    facts = data.describe() | {"Starts": str(len(verification.starts))}
+    run.start(facts, data.fingerprints(period, f"forecast{starts}"))
+    return _score(verification, run, trainer, seed)
 
 
 def _score(
-    model: TransitionModel,
-    data: FieldsDataModule,
-    run: RunFolder,
-    options: TrainerOptions,
-    max_lead_hours: float,
-    losses: pd.DataFrame | None,
+    verification: Verification, run: RunFolder, options: TrainerOptions, seed: int
 ) -> pd.DataFrame:
-    verification = Verification(model, data, "test", max_lead_hours)
+    if not run.writes:
+        return pd.DataFrame()
+    torch.manual_seed(seed)
     with quiet_trainer(scoring_options(options), "Scoring") as trainer:
         trainer.test(verification, verbose=False)
-    scores = verification.scores()
-    run.write_table("scores.csv", scores)
-    run.finish(forecast_report(scores, data, verification.example, losses))
+    scores, data = run.write_scores(verification.scores()), verification.data
+    title = f"Forecast, {PERIOD_NAMES[verification.period]} period"
+    start = int(data.record.times[verification.starts[0]])
+    run.finish(forecast_report(title, scores, data, start, verification.example, run.losses()))
     return scores

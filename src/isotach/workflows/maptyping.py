@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 
+from isotach.data.datamodule import PERIOD_NAMES
 from isotach.data.stations.datamodule import Cases, StationsDataModule, StationSummary
 from isotach.data.stations.weather import outcomes
-from isotach.errors import require_choice, require_count
-from isotach.files import write_text
+from isotach.errors import InputError, require_choice
 from isotach.maptyping.analogues import Analogues
 from isotach.maptyping.batch_som import BatchSOMTyping
 from isotach.maptyping.model import EventModel, TypingModel
@@ -25,10 +24,12 @@ from isotach.progress import tracked
 from isotach.report.maptyping import maptyping_report
 from isotach.report.site.atlas import atlas_page
 from isotach.workflows import checkpoint
+from isotach.workflows.resuming import fit
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, device_for, quiet_trainer
+from isotach.workflows.trainer import TrainerOptions, begin_job, device_for
 
 Model = TypeVar("Model", bound=EventModel)
+BEFORE = {"val": ["train"], "test": ["train", "val"]}  # what is fitted on, for each scored period
 BASELINES: dict[str, Callable[[StationSummary], EventModel]] = {
     "gradient_som": partial(BatchSOMTyping, distance="gradient"),
     "euclidean_som": partial(BatchSOMTyping, distance="euclidean"),
@@ -44,21 +45,16 @@ def train_maptyping(
     trainer: TrainerOptions,
     model: Callable[[StationSummary], TypingModel] = SoftSOMTyping,
     baselines: Sequence[str] = tuple(BASELINES),
+    period: str = "test",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Fit twice: on the training period to choose the flags, then on training and validation."""
-    _check(data, baselines, trainer, seed)
+    """Fit `model(data.summary)`, save it, and return its scores on `period`."""
+    _check(data, baselines, trainer, seed, period)
     model(data.summary)  # a wrong setting fails before anything is written
-    run.start(data.describe())
-    trial = fit(model, data, ["train"], trainer, seed)
-    validation = data.cases("val")
-    thresholds = flag_thresholds(
-        _probabilities(trial, validation), outcomes(validation.weather).numpy()
-    )
-    final = fit(model, data, ["train", "val"], trainer, seed, log_to=run.path)
-    final.thresholds = torch.tensor(thresholds)
-    checkpoint.save(final, run.result("model.ckpt"))
-    return _score(final, data, run, baselines, trainer, seed)
+    run.start(data.describe(), data.fingerprints(period, "stations"))
+    final = fitted_with_flags(model, data, trainer, seed, run, period)
+    run.write_model(final)
+    return _score(final, data, run, baselines, trainer, seed, period)
 
 
 def evaluate_maptyping(
@@ -69,25 +65,48 @@ def evaluate_maptyping(
     trainer: TrainerOptions,
     model_class: type[TypingModel] | None = None,
     baselines: Sequence[str] = tuple(BASELINES),
+    period: str = "test",
     seed: int = 0,
 ) -> pd.DataFrame:
     """Score a checkpoint. The baselines are fitted on what `data` holds before its test period."""
     model = checkpoint.load_as(TypingModel, ckpt, model_class)
     run.keep(ckpt)
     data = data.conformed_to(model.summary)
-    data.require_unseen("test")
-    _check(data, baselines, trainer, seed)
-    run.start(data.describe())
-    return _score(model, data, run, baselines, trainer, seed)
+    if period == "val":
+        raise InputError("A map-typing model has seen its validation period; use period=test.")
+    data.require_unseen(period)
+    _check(data, baselines, trainer, seed, period)
+    run.start(data.describe(), data.fingerprints(period, "stations"))
+    return _score(model, data, run, baselines, trainer, seed, period)
 
 
-def fit(
+def fitted_with_flags(
+    build: Callable[[StationSummary], TypingModel],
+    data: StationsDataModule,
+    options: TrainerOptions,
+    seed: int,
+    run: RunFolder,
+    period: str,
+    logged: bool = True,
+) -> TypingModel:
+    """Fit on the training period to choose the flags, then again on all that precedes `period`."""
+    model = fitted(build, data, ["train"], options, seed, run, logged and period == "val")
+    validation = data.cases("val")
+    said, seen = _probabilities(model, validation), outcomes(validation.weather).numpy()
+    if period != "val":
+        model = fitted(build, data, BEFORE[period], options, seed, run, logged)
+    model.thresholds = torch.tensor(flag_thresholds(said, seen))
+    return model
+
+
+def fitted(
     build: Callable[[StationSummary], Model],
     data: StationsDataModule,
     periods: Sequence[str],
     options: TrainerOptions,
     seed: int,
-    log_to: Path | None = None,
+    run: RunFolder | None = None,
+    logged: bool = False,
 ) -> Model:
     """A model fitted on `periods`, on the CPU and ready to predict."""
     torch.manual_seed(seed)
@@ -95,19 +114,22 @@ def fit(
     model = build(data.summary).to(device)
     model.prepare(Cases(*(part.to(device) for part in cases)))
     if model.learns_by_gradient:
-        with quiet_trainer(options, f"Training {model.name}", log_to=log_to) as trainer:
-            trainer.fit(model, data.case_loader(cases))
+        name, loader = f"{model.name} on {' and '.join(periods)}", data.case_loader(cases)
+        fit(model, options, run, name, seed=seed, logged=logged, train_dataloaders=loader)
     model.cpu().eval().remember(cases)
     return model
 
 
 def _check(
-    data: StationsDataModule, baselines: Sequence[str], trainer: TrainerOptions, seed: int
+    data: StationsDataModule,
+    baselines: Sequence[str],
+    trainer: TrainerOptions,
+    seed: int,
+    period: str,
 ) -> None:
-    require_count("seed", seed, least=0)
     for name in np.ravel(baselines).tolist():
         require_choice("baseline", name, BASELINES)
-    device_for(trainer)
+    begin_job(trainer, seed, period)
     data.require_usable()
 
 
@@ -123,14 +145,17 @@ def _score(
     baselines: Sequence[str],
     trainer: TrainerOptions,
     seed: int,
+    period: str,
 ) -> pd.DataFrame:
-    test = data.cases("test")
+    test = data.cases(period)
     probabilities = {model.name: _probabilities(model, test)}
     builders = {name: BASELINES[name] for name in np.ravel(baselines)} | {"climatology": EventModel}
     for name, build in tracked(list(builders.items()), "Baselines"):
         probabilities[name] = _probabilities(
-            fit(build, data, ["train", "val"], trainer, seed), test
+            fitted(build, data, BEFORE[period], trainer, seed, run), test
         )
+    if not run.writes:
+        return pd.DataFrame()
     verification = Verification(probabilities, outcomes(test.weather).numpy())
     scores, flags = verification.scores(), verification.flags(model.thresholds.tolist())
     run.write_table("probabilities.csv", probability_table(model, test.times, verification.own))
@@ -139,7 +164,9 @@ def _score(
     )
     run.write_table("types.csv", type_statistics(model))
     run.write_table("flags.csv", flags)
-    run.write_table("scores.csv", scores)
-    write_text(run.result("atlas.html"), atlas_page(model))
-    run.finish(maptyping_report(verification, scores, flags, data.describe(), data.simulated))
+    scores = run.write_scores(scores)
+    run.write_text("atlas.html", atlas_page(model))
+    report = maptyping_report(verification, scores, flags, data.describe(), data.simulated)
+    report.title = f"Map typing, {PERIOD_NAMES[period]} period"
+    run.finish(report)
     return scores

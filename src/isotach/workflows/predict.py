@@ -9,14 +9,16 @@ import torch
 import xarray as xr
 
 from isotach.data.datamodule import as_fields
-from isotach.data.fields import Source, find_files
 from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.stations.reports import open_observations
 from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes
 from isotach.errors import DivergenceError, InputError, listing, require_count, require_positive
+from isotach.files import Source, find_files
+from isotach.forecast.converted import for_fields
 from isotach.forecast.transition import TransitionModel
 from isotach.maptyping.model import TypingModel
+from isotach.memory import require_memory
 from isotach.progress import say, tracked
 from isotach.report.forecast import prediction_report
 from isotach.retrieval.model import RetrievalModel
@@ -29,7 +31,7 @@ from isotach.workflows.trainer import TrainerOptions, device_for
 SETTINGS = {
     "forecast": ("start", "lead_hours"),
     "maptyping": ("start", "lead_hours", "observations"),
-    "retrieval": ("center", "members", "steps"),
+    "retrieval": ("center", "members", "steps", "thin"),
 }
 
 
@@ -44,6 +46,7 @@ def forecast(
     """One forecast, from `start` or else from the last time in `fields`."""
     require_positive("lead_hours", lead_hours)
     step, fields = model.summary.step, as_fields(fields)
+    model = for_fields(model, fields)
     record = Record(*model.summary.layout.align(fields))
     time = int(record.times[-1]) if start is None else parse_date("start", start)
     index = record.find(np.array([time]))
@@ -57,6 +60,7 @@ def forecast(
         say(f"The input lacks {date_text(time - step)}; one field gives a less accurate start.")
     state = record.states(index, model.history, step).to(model.device)
     times = np.arange(time + step, time + lead_hours * HOUR + step, step, dtype=np.int64)
+    require_memory("The forecast", 4 * len(times) * record.bytes_per_time, "Lower lead_hours.")
     steps = model.rollout(state, torch.tensor([time], device=model.device), len(times))
     values = torch.cat([next(steps).cpu() for _ in tracked(range(len(times)), "Forecasting")])
     if not values.isfinite().all():
@@ -83,6 +87,7 @@ def predict(
     center: Sequence[float] | None = None,
     members: int | None = None,
     steps: int | None = None,
+    thin: int | None = None,
     trainer: TrainerOptions = None,
     seed: int = 0,
 ) -> xr.Dataset | pd.DataFrame:
@@ -95,7 +100,9 @@ def predict(
         run.keep(file)
     model, family = models[0], checkpoint.family_of(models[0])
     given = {"start": start, "lead_hours": lead_hours, "observations": observations}
-    for name, value in (given | {"center": center, "members": members, "steps": steps}).items():
+    for name, value in (
+        given | {"center": center, "members": members, "steps": steps, "thin": thin}
+    ).items():
         if value is not None and name not in SETTINGS[family]:
             raise InputError(f"A {family} model takes no {name}, only {listing(SETTINGS[family])}.")
     typing = [model for model in models if isinstance(model, TypingModel)]
@@ -103,7 +110,7 @@ def predict(
         raise InputError("Only map typing takes several checkpoints.")
     if isinstance(model, RetrievalModel):
         model.set_sampling(members, steps)
-        return write_estimates(model.to(device_for(trainer)), input, run, center)
+        return write_estimates(model.to(device_for(trainer)), input, run, center, thin)
     fields = as_fields(input)
     span: dict[str, Any] = {k: given[k] for k in ("start", "lead_hours") if given[k] is not None}
     if isinstance(model, TypingModel):
@@ -116,5 +123,5 @@ def predict(
     run.start({})
     run.write_fields("forecast.nc", result, simulated=SIMULATED in result.attrs)
     print(f"Forecast: {run.path.resolve() / 'forecast.nc'}")
-    run.finish(prediction_report(result, model.summary.layout))
+    run.finish(prediction_report(result))
     return result

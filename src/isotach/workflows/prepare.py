@@ -1,7 +1,6 @@
 """Pair a Digital Typhoon archive with gridded fields."""
 
 import hashlib
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from isotach.data.datamodule import as_fields
-from isotach.data.fields import Source, find_files
 from isotach.data.pairs.samples import SMALLEST_SIDE
 from isotach.data.typhoon.archive import find_storms
 from isotach.data.typhoon.images import INFRARED, TAIWAN, box_cells
@@ -23,10 +21,10 @@ from isotach.errors import (
     require_count,
     require_positive,
 )
-from isotach.files import written_whole
+from isotach.files import Source, find_files, written_whole
 from isotach.progress import tracked
+from isotach.report.maps import map_rows
 from isotach.report.page import Cell, Report, Table
-from isotach.report.plots import map_rows
 from isotach.workflows.run_folder import RunFolder, write_netcdf
 
 PAPER_TARGETS = ["u10", "v10", "sp", "t2m"]
@@ -46,7 +44,7 @@ def prepare(
     pixel_km: float | None = None,
     channel: str = "1",
 ) -> Path:
-    """Write `pairs.nc` and `dropped.csv`. Run again, it goes on from the last finished storm."""
+    """Write `pairs.nc` and `dropped.csv`. A resumed run keeps its finished storms."""
     require_count("size", size, least=SMALLEST_SIDE)
     require_between("margin", margin, 0, 20)
     require_between("min_coverage", min_coverage, 0, 1)
@@ -67,7 +65,7 @@ def prepare(
 
     run.start({"Box": f"{grid.area_text}, {size}×{size}"})
     settings = repr((box, size, variables, min_coverage, pixel_km, _stamps(find_files(era5))))
-    folder, frames, parts = run.path / ".parts", [], []
+    folder, frames, parts = run.progress, [], []
     for chosen in tracked(selected, "Pairing"):
         wanted = chosen[chosen.reason == ""]
         if len(wanted):
@@ -81,7 +79,6 @@ def prepare(
     path = run.join_parts("pairs.nc", parts, "sample")
     dropped = every[every.reason != ""].astype({"file": str})
     run.write_table("dropped.csv", dropped[["storm_id", "time", "file", "reason"]])
-    shutil.rmtree(folder)
     print(f"Pairs: {path.resolve()}")
     run.finish(_report(every, path, pairing))
     return path

@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 
 from isotach.data.datamodule import PERIOD_NAMES
-from isotach.data.fields import Source, find_files
 from isotach.data.pairs.datamodule import PairsBase
 from isotach.data.pairs.gaps import GapsDataModule
 from isotach.data.pairs.summary import PairSummary
-from isotach.errors import InputError, require_choice, require_count
+from isotach.errors import InputError, require_count
+from isotach.files import Source, find_files
 from isotach.report.retrieval import retrieval_report
 from isotach.retrieval.baselines import plain_baselines
 from isotach.retrieval.cddpm import CDDPM
@@ -20,8 +20,9 @@ from isotach.retrieval.model import Estimator, RetrievalModel
 from isotach.retrieval.verification import Verification
 from isotach.scores.perceptual import Perception
 from isotach.workflows import checkpoint
+from isotach.workflows.resuming import fit
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, device_for, quiet_trainer, scoring_options
+from isotach.workflows.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
 
 
 def train_retrieval(
@@ -38,11 +39,13 @@ def train_retrieval(
     """Fit `model(data.summary)`, save it, and return its scores on `period`."""
     device = _check(trainer, period, cases, seed)
     module = model(data.summary)
-    run.start(data.describe())
-    with quiet_trainer(trainer, f"Training {module.name}", log_to=run.path) as fitting:
-        fitting.fit(module, datamodule=data)
+    run.start(data.describe(), data.fingerprints(period, cases))
+    fit(module, trainer, run, module.name, seed=seed, datamodule=data)
+    if not run.writes:
+        return pd.DataFrame()
+    torch.manual_seed(seed)
     module.to(device).eval().calibrate(data.val_dataloader())
-    checkpoint.save(module, run.result("model.ckpt"))
+    run.write_model(module)
     return _score({module.name: module}, data, run, trainer, period, cases, perceptual, seed)
 
 
@@ -73,17 +76,15 @@ def evaluate_retrieval(
         models[name] = model
     data = data.conformed_to(next(iter(models.values())).summary)
     data.require_unseen(period)
-    run.start(data.describe())
+    if not run.writes:
+        return pd.DataFrame()
+    run.start(data.describe(), data.fingerprints(period, cases))
     return _score(models, data, run, trainer, period, cases, perceptual, seed)
 
 
 def _check(trainer: TrainerOptions, period: str, cases: int | None, seed: int) -> torch.device:
-    require_choice("period", period, ("test", "val"))
-    require_count("seed", seed, least=0)
-    if cases is not None:
-        require_count("cases", cases)
-    torch.manual_seed(seed)
-    return device_for(trainer)
+    require_count("cases", 1 if cases is None else cases)
+    return begin_job(trainer, seed, period)
 
 
 def _require_same_task(
@@ -128,8 +129,8 @@ def _score(
     torch.manual_seed(seed)
     with quiet_trainer(scoring_options(options), "Scoring") as trainer:
         trainer.test(verification, verbose=False)
-    scores, facts = verification.scores(), data.describe() | {"Scored": f"{count} samples"}
-    run.write_table("scores.csv", scores)
+    scores = run.write_scores(verification.scores())
+    facts = data.describe() | {"Scored": f"{count} samples"}
     title = f"Retrieval, {PERIOD_NAMES[period]} samples"
     title += ", leaky split" * (first.summary.split.get("by") == "frame")
     simulated, losses = data.simulated or first.summary.simulated, run.losses()

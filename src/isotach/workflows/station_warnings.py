@@ -13,11 +13,12 @@ from isotach.data.record import record_times
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.stations.weather import weather_at
 from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes, to_seconds
+from isotach.data.translation import in_terms_of
 from isotach.errors import InputError, require_positive
-from isotach.files import write_text
-from isotach.geo.regrid import interpolation
+from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import Outlook, outlook, probability_table
+from isotach.progress import say
 from isotach.report.page import Report
 from isotach.report.site.pages import site_files
 from isotach.workflows.run_folder import RunFolder
@@ -35,8 +36,7 @@ def station_outlook(
 ) -> Outlook:
     """The outlook from `start`; by default the run's reference time, or else its first time."""
     require_positive("lead_hours", lead_hours)
-    model.summary.layout.require_channels(fields)
-    times = record_times(fields)
+    times, fields = record_times(fields), in_terms_of(model.summary.layout, fields)
     if start is not None:
         first = parse_date("start", start)
     elif "reference_time" in fields.coords:
@@ -62,7 +62,16 @@ def station_outlook(
 
 def write_warnings(outlooks: Sequence[Outlook], fields: xr.Dataset, run: RunFolder) -> pd.DataFrame:
     simulated = SIMULATED in fields.attrs or any(one.model.summary.simulated for one in outlooks)
-    warnings = pd.concat([one.warnings for one in outlooks], ignore_index=True)
+    run.start({})
+    facts = write_outlooks(outlooks, simulated, run)
+    for name, fact in facts.items():
+        say(f"{name}: {fact}")
+    run.finish(Report("Station warnings", simulated, facts, links={"The site": "site/index.html"}))
+    return pd.concat([one.warnings for one in outlooks], ignore_index=True)
+
+
+def write_outlooks(outlooks: Sequence[Outlook], simulated: bool, run: RunFolder) -> dict[str, str]:
+    """Write the tables and the site, and return what they come to."""
     facts = {"Valid": span_text(outlooks[0].times.numpy())}
     for one in outlooks:
         flagged = (
@@ -71,18 +80,16 @@ def write_warnings(outlooks: Sequence[Outlook], fields: xr.Dataset, run: RunFold
         facts[one.model.summary.domain] = "red flags at {} of its stations, yellow at {}".format(
             *flagged
         )
-    run.start(facts)
-    run.write_table("warnings.csv", warnings)
+    run.write_table("warnings.csv", pd.concat([one.warnings for one in outlooks]))
     tables = (
         probability_table(one.model, one.times, one.probabilities.numpy()) for one in outlooks
     )
     run.write_table("probabilities.csv", pd.concat(tables))
     run.write_table("matches.csv", pd.concat(map(_matches, outlooks)))
     for name, text in site_files(outlooks, simulated):
-        write_text(run.result("site") / name, text)
+        run.write_text(f"site/{name}", text)
     print(f"Site: {run.path.resolve() / 'site/index.html'}")
-    run.finish(Report("Station warnings", simulated, facts, links={"The site": "site/index.html"}))
-    return warnings
+    return facts
 
 
 def _matches(one: Outlook) -> pd.DataFrame:
@@ -95,12 +102,13 @@ def _matches(one: Outlook) -> pd.DataFrame:
 
 
 def _on_grid(layout: Layout, fields: xr.Dataset) -> Tensor:
-    corners, weights = interpolation(fields.lat.values, fields.lon.values, layout.grid)
+    if "member" in fields.dims:
+        raise InputError("The input is an ensemble. Give one member, or use experiment=warnings.")
+    regrid = Regridder(fields.lat.values, fields.lon.values, layout.grid)
     values = []
     for k in range(fields.sizes["time"]):  # one time of a fine global grid is large enough
-        stacked = layout.stack(fields.isel(time=[k]))[0].reshape(len(layout.channels), -1)
-        values.append(np.where(weights != 0, stacked[:, corners] * weights, 0).sum(-1))
+        values.append(regrid(layout.stack(fields.isel(time=[k]))[0]))
         if not np.isfinite(values[-1]).all():
             when = date_text(record_times(fields)[k])
             raise InputError(f"The input has missing values in the domain at {when}.")
-    return torch.tensor(np.stack(values), dtype=torch.float32).unflatten(-1, layout.grid.shape)
+    return torch.from_numpy(np.stack(values))

@@ -3,19 +3,22 @@
 import inspect
 import logging
 import math
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, Logger
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from isotach.errors import DivergenceError, InputError, require_choice
+from isotach.errors import DivergenceError, InputError, require_choice, require_count
 from isotach.progress import Progress
+from isotach.workflows.run_folder import RunFolder
 
 TrainerOptions = Mapping[str, Any] | None
 NEEDLESS_ADVICE = (
@@ -24,6 +27,10 @@ NEEDLESS_ADVICE = (
     ".*exists and is not empty",
     ".*`training_step` returned `None`",
     ".*LeafSpec",
+    ".*Grad strides do not match",
+    ".*find_unused_parameters=True",
+    ".*sync_dist=True",
+    ".*resuming from a checkpoint that ended before",
     ".*module.s. in eval mode",
 )
 
@@ -40,8 +47,10 @@ class ShowProgress(Callback):
         self.progress = Progress(self.description, int(sum(trainer.num_test_batches)))
 
     def advance(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.received_sigterm:
+            raise SIGTERMException
         figures = trainer.callback_metrics.items()
-        shown = [(k, v) for k, v in figures if k.startswith(("val_loss", "analysis_rmse"))]
+        shown = [(k, v) for k, v in figures if k == "val_loss"]
         self.progress.advance(", ".join(f"{name} {float(value):.4g}" for name, value in shown[:1]))
 
     def close(self, *_: Any, **__: Any) -> None:
@@ -68,9 +77,9 @@ def quiet_trainer(
     description: str,
     *,
     callbacks: Sequence[Callback] = (),
-    log_to: Path | None = None,
+    log_to: RunFolder | None = None,
 ) -> Iterator[Trainer]:
-    """A Trainer with the user's options. With `log_to`, it writes `metrics.csv` there."""
+    """A Trainer with the user's options. With `log_to`, it logs to that run."""
     options = dict(options or {})
     for name in options:
         require_choice("trainer option", name, sorted(inspect.signature(Trainer).parameters))
@@ -78,14 +87,20 @@ def quiet_trainer(
         # Lightning would also choose Apple's GPUs, which lack the float64 that the filter needs.
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     own = [*callbacks, StopOnDivergence(), ShowProgress(description)]
-    defaults = {
+    defaults: dict[str, Any] = {
         "devices": 1,
-        "logger": CSVLogger(log_to, name="", version="") if log_to else False,
+        "logger": _loggers(log_to) if log_to else False,
+        "use_distributed_sampler": False,  # it would pad validation; our samplers share the rest
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
     }
+    if device_count(options) > 1:
+        environment = [] if "TORCHELASTIC_RUN_ID" in os.environ else [LightningEnvironment()]
+        defaults |= {"strategy": "ddp_find_unused_parameters_true", "plugins": environment}
+    elif "SLURM_NTASKS" in os.environ:  # Lightning would take the job's tasks for ranks
+        defaults |= {"plugins": [LightningEnvironment()]}
     logs = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
     levels = [log.level for log in logs]
     with warnings.catch_warnings():
@@ -95,14 +110,39 @@ def quiet_trainer(
             for log in logs:
                 log.setLevel(logging.WARNING)
             yield _build(defaults | options | {"callbacks": [*options.get("callbacks", []), *own]})
+        except SIGTERMException:  # which would end the process as a success
+            raise SystemExit(143) from None
         finally:
             for log, level in zip(logs, levels, strict=True):
                 log.setLevel(level)
 
 
-def scoring_options(options: TrainerOptions) -> dict[str, Any]:
-    """The options that choose hardware. Limits on training must not cut a score short."""
-    return {k: v for k, v in (options or {}).items() if k in ("accelerator", "devices")}
+def _loggers(run: RunFolder) -> list[Logger]:
+    tracked = [run.tracker.logger] if run.tracker else []
+    return [CSVLogger(run.path, name="", version="", flush_logs_every_n_steps=1), *tracked]
+
+
+def device_count(options: TrainerOptions) -> int:
+    devices = (options or {}).get("devices", 1)
+    if devices in (-1, "auto"):
+        on_cpu = (options or {}).get("accelerator") == "cpu"
+        devices = 1 if on_cpu else max(1, torch.cuda.device_count())
+    count = len(devices) if isinstance(devices, list | tuple) else devices
+    require_count("trainer.devices", count)
+    return count * (options or {}).get("num_nodes", 1)
+
+
+def scoring_options(options: TrainerOptions, shared: bool = False) -> dict[str, Any]:
+    """The options that choose hardware. Limits on training must not cut a score short.
+
+    Unless the work is `shared`, one device does it all, so that no case can count twice.
+    """
+    names = ("accelerator", "devices", "num_nodes")
+    chosen = {k: v for k, v in (options or {}).items() if k in names}
+    if shared or device_count(chosen) == 1:
+        return chosen
+    first = chosen["devices"][:1] if isinstance(chosen.get("devices"), list) else 1
+    return chosen | {"devices": first, "num_nodes": 1}
 
 
 def device_for(options: TrainerOptions) -> torch.device:
@@ -110,11 +150,16 @@ def device_for(options: TrainerOptions) -> torch.device:
         return trainer.strategy.root_device
 
 
+def begin_job(options: TrainerOptions, seed: int, period: str = "test") -> torch.device:
+    """Check what every job takes, seed torch, and return the job's device."""
+    require_count("seed", seed, least=0)
+    require_choice("period", period, ("test", "val"))
+    torch.manual_seed(seed)
+    return device_for(options)
+
+
 def _build(options: dict[str, Any]) -> Trainer:
     try:
-        trainer = Trainer(**options)
+        return Trainer(**options)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"The trainer's settings cannot be used: {error}") from error
-    if trainer.world_size > 1:
-        raise InputError("A job runs on one device. Set trainer.devices=1, or [N] to pick a GPU.")
-    return trainer

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
-from torch.utils.data import DataLoader, RandomSampler
+from torch.utils.data import DataLoader
 
 from isotach.data.datamodule import PERIOD_NAMES, Conformable, as_fields
-from isotach.data.fields import Source
+from isotach.data.fingerprint import checksums, fingerprint
 from isotach.data.layout import Channel
 from isotach.data.pairs.augmentation import augment
 from isotach.data.pairs.samples import Pairs, PairSet, Samples, StoredPairs
@@ -20,9 +20,11 @@ from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.simulated.storms import cached_storms
 from isotach.data.typhoon.images import INFRARED
 from isotach.errors import InputError, listing, require_between, require_choice, require_count
+from isotach.files import Source
 from isotach.progress import tracked
 
 MOST_VALIDATION_SAMPLES = 192
+FINGERPRINTED_SAMPLES = 2048
 
 
 class PairsBase(Conformable[PairSummary]):
@@ -52,6 +54,20 @@ class PairsBase(Conformable[PairSummary]):
     def require_unseen(self, period: str) -> None:
         raise NotImplementedError
 
+    def fingerprints(self, period: str, cases: int | None) -> dict[str, str]:
+        """Of the training samples, and of the targets that are scored."""
+        fitted, scored = [], []
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            for pairs in self.pairs("train").blocks(FINGERPRINTED_SAMPLES):
+                fitted += [checksums(pairs.inputs), checksums(pairs.targets)]
+        for pairs in self.pairs(period).blocks(cases):
+            scored.append(checksums(pairs.targets))
+        return {
+            "data": fingerprint(*fitted),
+            "scored": fingerprint(*scored, simulated=self.simulated),
+        }
+
     def ranges(self, inputs: Sequence[Channel], targets: Sequence[Channel]) -> list[Ranges]:
         return [
             Ranges.fit((pairs[side] for pairs in self.pairs("train").blocks()), channels)
@@ -59,10 +75,7 @@ class PairsBase(Conformable[PairSummary]):
         ]
 
     def train_dataloader(self) -> DataLoader[Pairs]:
-        pairs = self.pairs("train")
-        samples = self.epoch_batches and self.epoch_batches * self.batch_size
-        sampler = RandomSampler(pairs, num_samples=samples)
-        return pairs.loader(batch_size=self.batch_size, sampler=sampler)
+        return self.pairs("train").shuffled(self.batch_size, self.epoch_batches)
 
     def val_dataloader(self) -> DataLoader[Pairs]:
         pairs = self.pairs("val")
@@ -111,7 +124,10 @@ class PairsDataModule(PairsBase):
     @cached_property
     def samples(self) -> Samples:
         fields = as_fields(cached_storms() if self.path is None else self.path)
-        samples = Samples(fields, (self.trained_on or self).mirror_south)
+        if (trained := self.trained_on) is None:
+            samples = Samples(fields, self.mirror_south)
+        else:
+            samples = Samples.like(trained, fields, trained.inputs + trained.targets)
         for name in ("storm_id", "time"):
             if name not in fields.variables or fields[name].dims != ("sample",):
                 raise InputError(f"Each sample needs a {name}; the data has: {listing(fields)}.")
@@ -123,7 +139,6 @@ class PairsDataModule(PairsBase):
         samples, trained = self.samples, self.trained_on
         inputs, targets = self._chosen() if trained is None else (trained.inputs, trained.targets)
         if trained is not None:
-            samples.require_like(trained, inputs + targets)
             for asked, own in ((self.inputs, inputs), (self.targets, targets)):
                 if asked is not None and set(asked) != (labels := {c.label for c in own}):
                     raise InputError(f"The model has {listing(labels)}, not {listing(asked)}.")

@@ -10,7 +10,6 @@ import xarray as xr
 from torch import Tensor
 
 from isotach.data.datamodule import FieldsDataModule
-from isotach.data.fields import Source
 from isotach.data.layout import Channel
 from isotach.data.pairs.datamodule import PairsBase
 from isotach.data.pairs.samples import SMALLEST_SIDE, Pairs, PairSet, row_areas
@@ -19,6 +18,7 @@ from isotach.data.record import Record
 from isotach.data.summary import DataSummary
 from isotach.data.times import to_datetimes
 from isotach.errors import InputError, require_count
+from isotach.files import Source
 from isotach.geo.grid import Grid
 
 LATITUDE = Channel("lat", None, "lat", {"units": COORDINATES["lat"]})

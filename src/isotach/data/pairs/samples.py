@@ -1,7 +1,7 @@
 """A file of paired samples as tensors, held in memory or read from disk on demand."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from isotach.data.layout import Channel, kept_attributes
 from isotach.data.pairs.summary import COORDINATES, PairSummary, is_component
 from isotach.data.record import BLOCK_BYTES
+from isotach.data.translation import translated
 from isotach.data.windows import Batches
 from isotach.errors import InputError, listing, require_choice
 from isotach.geo.grid import SAME_DEGREE, Grid
@@ -111,13 +112,14 @@ class Samples:
         attrs = {"units": COORDINATES[name]} if name in COORDINATES else None
         return Channel(name, None, name, attrs or kept_attributes(self.fields[name]))
 
-    def require_like(self, trained: PairSummary, channels: Sequence[Channel]) -> None:
-        for channel in channels:
-            if (units := self.channel(channel.variable).units) != channel.units:
-                raise InputError(
-                    f"The model needs {channel.variable} in {channel.units or 'no stated units'}; "
-                    f"the data has it in {units or 'no stated units'}."
-                )
+    @classmethod
+    def like(cls, trained: PairSummary, fields: xr.Dataset, channels: Sequence[Channel]) -> Self:
+        """`fields` in the terms of a trained model, if they are on its pixels."""
+        gridded = [channel for channel in channels if channel.variable not in COORDINATES]
+        cls(fields)._require_pixels_of(trained)
+        return cls(translated(fields, gridded), trained.mirror_south)
+
+    def _require_pixels_of(self, trained: PairSummary) -> None:
         if self.shape != trained.shape or not np.allclose(self.spacing, trained.spacing, 0.02):
             theirs, ours = (
                 "{}×{} pixels of {:.3g}°×{:.3g}°".format(*x.shape, *x.spacing)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
-from isotach.data.fields import Source
+from isotach.data.fingerprint import fingerprint
 from isotach.data.simulated import stations as simulated
 from isotach.data.simulated.atmosphere import cached_atmosphere
 from isotach.data.stations.reports import open_observations
@@ -23,6 +23,8 @@ from isotach.data.summary import DataSummary
 from isotach.data.times import month_of, span_text, to_datetimes, to_seconds
 from isotach.data.windows import Batches
 from isotach.errors import InputError, listing, require_positive
+from isotach.files import Source
+from isotach.memory import require_memory
 
 SIMULATED_DAYS = 1461
 
@@ -134,10 +136,25 @@ class StationsDataModule(FieldsDataModule):
         return Cases(self.record[index], times, self.weather[index])
 
     def case_loader(self, cases: Cases) -> DataLoader[Cases]:
-        return self.shuffled(CaseSet(cases))
+        return CaseSet(cases).shuffled(self.batch_size, self.epoch_batches)
+
+    def fingerprints(self, period: str, task: object) -> dict[str, str]:
+        """What is scored is the weather, so models of other fields are ranked together."""
+        scored, fields = self.periods[period], super().fingerprints(period, task)["data"]
+        seen = (
+            self.stations.station.tolist(),
+            self.record.times[scored],
+            self.weather[scored].numpy(),
+        )
+        return {
+            "data": fingerprint(fields, self.weather.numpy()),
+            "scored": fingerprint(task, *seen, simulated=self.simulated),
+        }
 
     def require_usable(self) -> None:
         """Each period needs reports, and no later one may have a month that training lacks."""
+        needed = 6 * len(self.record.times) * self.record.bytes_per_time  # with their gradients
+        require_memory("Map typing", needed, "Cut the domain with data.box.")
         weather = self.weather
         if weather[..., 0].isnan().all() and self._reports_precip():
             periods = listing(f"{hours:g}" for hours in self.reports.precip_hours.dropna().unique())

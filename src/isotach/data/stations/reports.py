@@ -1,13 +1,15 @@
 """Open station reports as one table."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from isotach.data.fields import Source, find_files
-from isotach.data.tables import PLACE_COLUMNS, Table, read_table
+from isotach.data.stations.providers import PROVIDERS, Columns, Provider
+from isotach.data.tables import PLACE_COLUMNS, Table, column_names, read_table
 from isotach.errors import InputError, listing, require_between
+from isotach.files import Source, find_files
 
 STATION_COLUMNS = {
     "station": ("numer_sta", "station_id", "id"),
@@ -16,12 +18,6 @@ STATION_COLUMNS = {
 }
 NUMBERS = ("visibility_m", "precip_mm", "precip_hours", "msl_pa", "temperature_k")
 FLAGS = ("precipitating", "freezing_drizzle")
-SYNOP = {"vv": "visibility_m", "rr3": "precip_mm", "pmer": "msl_pa", "t": "temperature_k"}
-REPORT_COLUMNS = {
-    **STATION_COLUMNS,
-    "time": ("datetime", "date_time", "timestamp", "valid"),
-    **dict.fromkeys(("date", "hour", "ww", *SYNOP, *NUMBERS, *FLAGS), ()),
-}
 COLUMNS = ["station", "time", "lat", "lon", *NUMBERS[:3], *FLAGS, *NUMBERS[3:]]
 POSSIBLE = {"visibility_m": (0, 400e3), "msl_pa": (85e3, 110e3), "temperature_k": (180, 335)}
 HEAVIEST_HOUR_MM = 200  # the limit on a total grows with the root of its period
@@ -30,7 +26,7 @@ HEAVIEST_HOUR_MM = 200  # the limit on a total grows with the root of its period
 def open_observations(
     path: Source, stations: Source | None = None, utc_offset: float | None = None
 ) -> pd.DataFrame:
-    """Read plain tables, SYNOP or daily totals. What was not observed is missing.
+    """Read plain tables, daily totals, SYNOP, ECCC or ASOS. What was not observed is missing.
 
     `precip_mm` fell in the `precip_hours` that end at `time`, which is UTC. `attrs["set_aside"]`
     counts the impossible values that were made missing, and `attrs["names"]` names the stations.
@@ -40,8 +36,9 @@ def open_observations(
         utc_offset: The hours by which the file's times are ahead of UTC.
     """
     require_between("utc_offset", utc_offset or 0, -14, 14)
-    tables = [read_table(file, REPORT_COLUMNS) for file in find_files(path)]
-    reports = pd.concat([_reports(table, utc_offset or 0) for table in tables], ignore_index=True)
+    reports = pd.concat(
+        [_reports(file, utc_offset) for file in find_files(path)], ignore_index=True
+    )
     names = reports.dropna(subset="name").drop_duplicates("station").set_index("station")["name"]
     if stations is not None:
         places = _places(stations, reports.station.unique())
@@ -57,44 +54,32 @@ def open_observations(
     return reports
 
 
-def _reports(table: Table, utc_offset: float) -> pd.DataFrame:
+def _reports(file: Path, utc_offset: float | None) -> pd.DataFrame:
+    named = column_names(file)
+    provider = next((one for one in PROVIDERS if named & set(one.signs)), PLAIN)
+    provider = PLAIN if named & {*NUMBERS, *FLAGS} else provider
+    table = read_table(file, STATION_COLUMNS | dict(provider.columns))
     table.require("station")
     station = table.text("station")
     if station.hasnans:
-        raise InputError(f"{table.file} has {station.isna().sum()} rows with no station.")
-    is_synop = "date" in table and any(name in table for name in ("vv", "rr3", "pmer", "ww"))
-    if not is_synop and not any(name in table for name in (*NUMBERS, *FLAGS)):
-        raise InputError(f"{table.file} has none of the columns {listing((*NUMBERS, *FLAGS))}.")
-    if is_synop and utc_offset:
-        raise InputError(f"{table.file} is SYNOP, whose times are UTC. Leave utc_offset out.")
-    columns = _synop(table) if is_synop else _plain(table, utc_offset)
+        raise InputError(f"{file} has {station.isna().sum()} rows with no station.")
+    columns = provider.read(table, utc_offset)
+    superseded = columns.pop("superseded", None)
     name = table.text("name") if "name" in table else None
     places = {axis: table.numbers(axis) for axis in PLACE_COLUMNS}
-    return pd.DataFrame({"station": station.astype(str), "name": name, **places, **columns})
+    reports = pd.DataFrame({"station": station.astype(str), "name": name, **places, **columns})
+    return reports if superseded is None else reports[~superseded]
 
 
-def _synop(table: Table) -> dict[str, np.ndarray]:
-    columns = {ours: table.numbers(theirs) for theirs, ours in SYNOP.items()}
-    columns["precip_mm"] = np.where(
-        columns["precip_mm"] == -0.1, 0, columns["precip_mm"]
-    )  # a trace
-    weather = table.numbers("ww")  # WMO table 4677
-    known = (weather >= 0) & (weather < 100)
-    return columns | {
-        "time": table.times("date")[0],
-        "precip_hours": np.array(3.0),
-        "precipitating": np.where(known, weather >= 50, np.nan),
-        "freezing_drizzle": np.where(known, np.isin(weather, (56, 57)), np.nan),
-    }
-
-
-def _plain(table: Table, utc_offset: float) -> dict[str, np.ndarray]:
+def _plain(table: Table, utc_offset: float | None) -> Columns:
+    if not any(name in table for name in (*NUMBERS, *FLAGS)):
+        raise InputError(f"{table.file} has none of the columns {listing((*NUMBERS, *FLAGS))}.")
     if "date" in table and "time" in table and not table.text("time").str.contains(r"\d{4}").any():
         joined = table.text("date") + " " + table.text("time")
         table = Table(table.file, table.columns.assign(time=joined))
     if "date" not in table:
         table.require("time")
-    time, dates_alone = table.times("time" if "time" in table else "date", utc_offset)
+    time, dates_alone = table.times("time" if "time" in table else "date", utc_offset or 0)
     if dates_alone and "hour" in table:
         hours = table.numbers("hour")
         if not ((hours >= 0) & (hours <= 24)).all():
@@ -113,6 +98,14 @@ def _plain(table: Table, utc_offset: float) -> dict[str, np.ndarray]:
             f"{table.file}: each precip_mm needs precip_hours, the period that it sums."
         )
     return columns | {name: table.flags(name) for name in FLAGS} | {"time": time}
+
+
+PLAIN = Provider(
+    (),
+    {"time": ("datetime", "date_time", "timestamp", "valid")}
+    | dict.fromkeys(("date", "hour", *NUMBERS, *FLAGS), ()),
+    _plain,
+)
 
 
 def _places(path: Source, wanted: np.ndarray) -> pd.DataFrame:

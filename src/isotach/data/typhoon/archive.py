@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from isotach.data.fields import Source, find_files
 from isotach.data.tables import PLACE_COLUMNS, read_table
 from isotach.errors import InputError
+from isotach.files import Source, find_files
 
 IMAGE_NAME = re.compile(r"(\d{10})-(\d{6})-.+-(\w+)\.h5")  # hour, storm, satellite, channel
 CLOCK = ["year", "month", "day", "hour"]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from isotach.data.coordinates import standardize
 from isotach.data.layout import Layout, axis_attributes
 from isotach.data.record import Record
 from isotach.data.times import to_seconds
@@ -16,7 +17,7 @@ from isotach.data.typhoon.archive import Storm
 from isotach.data.typhoon.images import INFRARED, INFRARED_ATTRS, read_image, reproject
 from isotach.errors import InputError
 from isotach.geo.grid import Grid
-from isotach.geo.regrid import interpolation
+from isotach.geo.regrid import Regridder, interpolation
 
 DIMS = "sample", "y", "x"
 
@@ -44,22 +45,17 @@ class Regridded:
 
     def __init__(self, fields: xr.Dataset, variables: Sequence[str] | None, grid: Grid) -> None:
         whole = Layout.of(fields, variables).grid
-        corners, self.weights = interpolation(whole.lat, whole.lon, grid)
+        corners, _ = interpolation(whole.lat, whole.lon, grid)
         # Only the rows and columns under the box are ever read.
-        (rows, row), (columns, column) = (
-            np.unique(index, return_inverse=True) for index in np.divmod(corners, whole.shape[1])
-        )
-        self.corners = (row * len(columns) + column).reshape(corners.shape)
-        near = fields.isel(lat=_as_slice(rows), lon=_as_slice(columns))
-        self.layout, self.grid = Layout.of(near, variables), grid
+        rows, columns = (np.unique(index) for index in np.divmod(corners, whole.shape[1]))
+        near = standardize(fields.isel(lat=_as_slice(rows), lon=_as_slice(columns)), "The fields")
+        self.regrid = Regridder(near.lat.values, near.lon.values, grid)
+        self.layout = Layout.of(near, variables)
         self.record = Record(near, self.layout)
 
     def at(self, index: np.ndarray) -> np.ndarray:
         """(time, channel, y, x) at positions in the record."""
-        values = self.layout.stack(self.record.fields.isel(time=index))
-        flat = values.reshape(*values.shape[:2], -1)
-        sampled = np.einsum("tcpk,pk->tcp", flat[..., self.corners], self.weights)
-        return sampled.astype(np.float32).reshape(*values.shape[:2], *self.grid.shape)
+        return self.regrid(self.layout.stack(self.record.fields.isel(time=index)))
 
 
 def _as_slice(index: np.ndarray) -> np.ndarray | slice:

@@ -1,4 +1,4 @@
-"""Share a cycle's work between the processes of torch.distributed."""
+"""Share work between the processes of torch.distributed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Tensor, distributed
 
 @dataclass(frozen=True)
 class Ranks:
-    """Every rank holds the whole ensemble, works on its own part, and receives all the others."""
+    """Every rank holds a whole tensor, works on its own part, and receives all the others."""
 
     rank: int = 0
     count: int = 1
@@ -20,6 +20,9 @@ class Ranks:
         if distributed.is_available() and distributed.is_initialized():
             return cls(distributed.get_rank(), distributed.get_world_size())
         return cls()
+
+    def share_of(self, samples: int) -> int:
+        return -(-samples // self.count)
 
     def summed(self, part: Tensor) -> Tensor:
         if self.count > 1:

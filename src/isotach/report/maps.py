@@ -1,10 +1,9 @@
-"""The two kinds of figure that reports are made of: grids of curves and grids of maps."""
+"""Grids of maps."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,50 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from isotach.geo.coastlines import coastlines
 from isotach.geo.grid import Grid, degrees_text
-
-WIDTH = 11.4  # inches
-MOST_CHANNELS = 6  # figures show this many; tables show all
-COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#666666",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-)  # told apart with colour blindness
-
-
-def plain(text: str) -> str:
-    """Users' text, with nothing that matplotlib would read as mathematics."""
-    return text.replace("$", r"\$")
-
-
-def panels(rows: int, columns: int, height: float = 2.6) -> tuple[Figure, np.ndarray]:
-    # Fixed margins: matplotlib's layout engines would double the time of a report.
-    figure = Figure((WIDTH, rows * height + 0.2))
-    total = figure.get_figheight()
-    margins = {"left": 0.075, "right": 0.985, "top": 1 - 0.35 / total, "bottom": 0.65 / total}
-    spacing = {"wspace": 0.27, "hspace": 0.8 / (height - 0.8)}
-    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | spacing)
-    for panel in axes.flat:
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.grid(alpha=0.25)
-    return figure, axes
-
-
-def loss_curves(losses: pd.DataFrame) -> Figure:
-    figure, axes = panels(1, 1, height=3)
-    panel, names = axes[0, 0], {"train_loss": "training", "val_loss": "validation"}
-    for colour, (name, label) in zip(COLOURS, names.items(), strict=False):
-        if name in losses:
-            curve = losses.dropna(subset=name)
-            panel.plot(curve.epoch + 1, curve[name], ".-", color=colour, label=label)
-    panel.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if panel.lines:
-        panel.legend(frameon=False)
-    return figure
+from isotach.report.curves import WIDTH, plain
 
 
 def map_rows(

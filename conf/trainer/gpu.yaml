@@ -1,0 +1,3 @@
+# The networks choose bfloat16 themselves, and keep states in float32.
+accelerator: cuda
+benchmark: true

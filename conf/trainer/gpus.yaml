@@ -1,0 +1,5 @@
+defaults:
+  - gpu
+  - _self_
+
+devices: -1 # all, under DDP

@@ -1,0 +1,1 @@
+evaluate: isotach.workflows.chain.chain

@@ -1,0 +1,3 @@
+from isotach.cli.main import main
+
+main()

@@ -1,0 +1,97 @@
+"""The two ends of a search: the sweeper's loop, and the job that runs one trial."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import optuna
+import pandas as pd
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
+from optuna.trial import TrialState
+
+from isotach.errors import DivergenceError, InputError, listing
+from isotach.files import write_text
+from isotach.progress import say
+from isotach.report.terminal import print_tables
+from isotach.workflows.search import Pruning, Search
+from isotach.workflows.settings import changed_settings, flattened
+
+
+def search_of(job: dict[str, Any], folder: Path) -> Search:
+    settings = {k: v for k, v in job["search"].items() if k != "trial"}
+    space = {}
+    for name, value in flattened(settings.pop("space")).items():
+        setting, _, last = name.rpartition(".")
+        if last in ("low", "high", "log", "step"):
+            space.setdefault(setting, {})[last] = value
+        else:
+            space[name] = value
+    return Search(folder, space, seed=job["seed"], **settings)
+
+
+def run_search(sweeper: Any, arguments: list[str]) -> None:
+    if any(one.is_sweep_override() for one in OverridesParser.create().parse_overrides(arguments)):
+        raise InputError("A search takes one value for each setting. Put lists in search.space.")
+    config = OmegaConf.masked_copy(sweeper.config, [k for k in sweeper.config if k != "hydra"])
+    job: Any = OmegaConf.to_container(config, resolve=True)
+    search, known = search_of(job, Path(job["out"])), flattened(job)
+    if missing := [name for name in search.distributions if name not in known]:
+        raise InputError(f"This job has no {listing(missing)} to search. Choose another search=.")
+    text, saved = OmegaConf.to_yaml(job), search.folder / "search.yaml"
+    if saved.exists() and (changed := changed_settings(saved.read_text("utf-8"), text)):
+        raise InputError(f"{search.folder} holds a search with another {listing(changed, 4)}.")
+    write_text(saved, text)
+    while trials := search.ask():
+        batch = [
+            [
+                *arguments,
+                *(f"{name}={value}" for name, value in trial.params.items()),
+                "period=val",
+                f"+search.trial={trial.number}",
+            ]
+            for trial in trials
+        ]
+        for result in sweeper.launcher.launch(batch, initial_job_idx=trials[0].number):
+            if result.return_value and not search.study.get_trials(False, [TrialState.COMPLETE]):
+                saved.unlink(missing_ok=True)
+                raise InputError(result.return_value)  # every trial would fail the same way
+    _conclude(search, job)
+
+
+def run_trial(job: dict[str, Any], folder: Path, run: Callable[..., pd.DataFrame]) -> str:
+    """Tell the study how the trial ended. Returns the cause if its input was at fault."""
+    search, number = search_of(job, folder), job["search"]["trial"]
+    trial = search.trial(number)
+    try:
+        value = search.value(run(folder / f"trial-{number}", callbacks=[Pruning(trial)]))
+    except optuna.TrialPruned as pruned:
+        search.study.tell(trial, state=TrialState.PRUNED)
+        say(f"Trial {number}: {pruned}.")
+    except Exception as error:
+        trial.set_user_attr("error", str(error))
+        search.study.tell(trial, state=TrialState.FAIL)
+        say(f"Trial {number} failed: {error}")
+        return "" if isinstance(error, DivergenceError) else str(error) or repr(error)
+    else:
+        search.study.tell(trial, value)
+        say(f"Trial {number}: {value:.5g}")
+    return ""
+
+
+def _conclude(search: Search, job: dict[str, Any]) -> None:
+    if not search.study.get_trials(False, [TrialState.COMPLETE]):
+        raise InputError("No trial of the search was completed.")
+    best, config = search.study.best_trial, OmegaConf.create(job)
+    config.merge_with_dotlist([f"{name}={value}" for name, value in best.params.items()])
+    for name in ("search", "out"):
+        del config[name]
+    write_text(search.folder / "best.yaml", OmegaConf.to_yaml(config))
+    record = search.folder / f"trial-{best.number}" / "provenance.json"
+    prints = json.loads(record.read_text("utf-8"))["fingerprints"] if record.exists() else {}
+    report = search.report(prints.get("scored", "").startswith("simulated"))
+    write_text(search.folder / "search.html", report.html())
+    print_tables(report)
+    print(f"Report: {search.folder.resolve() / 'search.html'}")
+    print(f"To score the best on the test period, run with config={search.folder / 'best.yaml'}")

@@ -1,0 +1,1 @@
+"""Public archives that need no account."""

@@ -1,0 +1,161 @@
+"""The layouts in which weather services deliver station reports."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from isotach.data.stations.weather import MILE
+from isotach.data.tables import Table
+from isotach.errors import InputError
+
+FREEZING_K = 273.15
+Columns = dict[str, Any]
+
+
+class Provider(NamedTuple):
+    """`signs` are columns that only its files have. `read` takes the table and `utc_offset`."""
+
+    signs: Collection[str]
+    columns: Mapping[str, Collection[str]]
+    read: Callable[[Table, float | None], Columns]
+
+
+def _synop(table: Table, utc_offset: float | None) -> Columns:
+    if utc_offset:
+        raise InputError(f"{table.file} is SYNOP, whose times are UTC. Leave utc_offset out.")
+    table.require("date")
+    rain, weather = table.numbers("rr3"), table.numbers("ww")  # WMO table 4677
+    known = (weather >= 0) & (weather < 100)
+    return {
+        "time": table.times("date")[0],
+        "visibility_m": table.numbers("vv"),
+        "precip_mm": np.where(rain == -0.1, 0, rain),  # a trace
+        "precip_hours": 3.0,
+        "precipitating": np.where(known, weather >= 50, np.nan),
+        "freezing_drizzle": np.where(known, np.isin(weather, (56, 57)), np.nan),
+        "msl_pa": table.numbers("pmer"),
+        "temperature_k": table.numbers("t"),
+    }
+
+
+def _present_weather(table: Table, visibility: np.ndarray, falling: str, drizzle: str) -> Columns:
+    """Where visibility was reported, an empty entry means that nothing was happening."""
+    if "weather" not in table:
+        return {"precipitating": np.nan, "freezing_drizzle": np.nan}
+    codes, entries = pd.factorize(table.text("weather").fillna("").str.lower())
+
+    def says(pattern: str) -> np.ndarray:
+        return np.array([bool(re.search(pattern, entry)) for entry in entries])[codes]
+
+    known = np.isfinite(visibility) | ~says(r"^(|na|nd|m|null)$")
+    flags = {"precipitating": says(falling), "freezing_drizzle": says(drizzle)}
+    return {name: np.where(known, values, np.nan) for name, values in flags.items()}
+
+
+def _eccc(table: Table, utc_offset: float | None) -> Columns:
+    if "utc" not in table:
+        table.require("local")
+        if utc_offset is None:
+            raise InputError(
+                f"{table.file} is in local standard time. Give utc_offset, such as -5 for Toronto."
+            )
+    time, dates_alone = (
+        table.times("utc") if "utc" in table else table.times("local", utc_offset or 0)
+    )
+    if dates_alone and len(time) > 1 and "temperature" not in table:
+        raise InputError(f"{table.file} is not one of ECCC's hourly files.")
+    visibility = 1000 * table.numbers("visibility")
+    falling = r"rain|drizzle|(?<!blowing )(?<!drifting )snow|pellet|hail|crystals"
+    falling += r"|pluie|bruine|(?<!chasse-)neige|grésil|granules|grêle|cristaux"
+    return _present_weather(table, visibility, falling, r"freezing drizzle|bruine[^,]*verglaç") | {
+        "time": time,
+        "visibility_m": visibility,
+        "precip_mm": table.numbers("precip"),
+        "precip_hours": 1.0,
+        "msl_pa": np.nan,  # the files give only the station's own pressure
+        "temperature_k": table.numbers("temperature") + FREEZING_K,
+    }
+
+
+def _asos(table: Table, utc_offset: float | None) -> Columns:
+    table.require("valid")
+    time, station = table.times("valid", utc_offset or 0)[0], table.text("station")
+    _require_utc(table, time)
+    visibility, pressure = MILE * table.numbers("vsby"), 100 * table.numbers("mslp")
+    falling = r"(?<!\S)[+-]?(?!vc|bl|dr)[a-z]*?(dz|ra|sn|sg|pl|gr|gs|ic|up)"
+    weather = _present_weather(table, visibility, falling, r"fz[a-z]*dz")
+    inches = table.numbers("p01i", {"t": 0.0})
+    reports = pd.DataFrame(
+        {"minute": time.minute, "inches": inches, "falling": weather["precipitating"]}
+    )
+    months = [station, time.year, time.month]
+    # Special reports repeat the running total of the hour. The routine one closes it.
+    evidence = np.isfinite(inches) * 1.0 + np.isfinite(pressure)
+    votes = (
+        pd.Series(evidence).groupby([*months, reports.minute]).transform("sum") + time.minute / 100
+    )
+    routine = votes == votes.groupby(months).transform("max")
+    # Outside the United States no amounts are measured, and the archive gives zeros.
+    by_station = reports.groupby(station)
+    unmeasured = (by_station.inches.transform("max") == 0) & (
+        by_station.falling.transform("sum") > 0
+    )
+    traces = (
+        table.text("p01i").eq("T").groupby(station).transform("any") if "p01i" in table else False
+    )
+    return weather | {
+        "time": time,
+        "visibility_m": visibility,
+        "precip_mm": np.where(routine & (traces | ~unmeasured), 25.4 * np.round(inches, 3), np.nan),
+        "precip_hours": 1.0,
+        "msl_pa": pressure,
+        "temperature_k": (table.numbers("tmpf") - 32) / 1.8 + FREEZING_K,
+        "superseded": pd.MultiIndex.from_arrays([station, time]).duplicated("last"),  # corrected
+    }
+
+
+def _require_utc(table: Table, time: pd.DatetimeIndex) -> None:
+    """The archive gives times in any zone that was asked for. The raw report's are UTC."""
+    if "metar" in table:
+        hours = pd.to_numeric(table.text("metar").str.extract(r"\b\d\d(\d\d)\d\dZ")[0])
+        stated = hours.to_numpy(float, na_value=np.nan)
+        if (np.isfinite(stated) & (stated != time.hour)).sum() > 0.1 * np.isfinite(stated).sum():
+            raise InputError(
+                f"{table.file}: the times are not those of the METARs. Download them in UTC, or "
+                "give the utc_offset of a zone with no summer time."
+            )
+
+
+ECCC_STATION = ("climate_id", "climate_identifier", "id_climatologique")
+PROVIDERS = (
+    Provider(
+        ("pmer", "rr3", "vv", "ww"),
+        dict.fromkeys(("date", "vv", "rr3", "pmer", "t", "ww"), ()),
+        _synop,
+    ),
+    Provider(
+        ECCC_STATION,
+        {
+            "station": ECCC_STATION,
+            "name": ("station_name", "nom_de_la_station"),
+            "lat": ("latitude_y", "latitude"),
+            "lon": ("longitude_x", "longitude"),
+            "utc": ("date_time_utc", "date_heure_utc"),
+            "local": ("date_time_lst", "date_time", "date_heure_hnl", "date_heure"),
+            "temperature": ("temp_c",),
+            "visibility": ("visibility_km", "visibilité_km"),
+            "precip": ("precip_amount_mm", "hauteur_de_précip_mm"),
+            "weather": ("temps",),
+        },
+        _eccc,
+    ),
+    Provider(
+        ("vsby", "p01i", "tmpf", "wxcodes"),
+        dict.fromkeys(("vsby", "p01i", "tmpf", "mslp", "metar"), ())
+        | {"valid": ("valid_utc", "valid_utc_timezone"), "weather": ("wxcodes", "presentwx")},
+        _asos,
+    ),
+)

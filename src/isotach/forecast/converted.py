@@ -1,0 +1,39 @@
+"""A transition model that takes and gives another provider's names and units."""
+
+from dataclasses import replace
+
+import torch
+import xarray as xr
+from torch import Tensor
+
+from isotach.data.statistics import Scaling
+from isotach.data.translation import in_their_terms
+from isotach.forecast.transition import TransitionModel
+
+
+class Converted(TransitionModel):
+    factor: Tensor
+    offset: Tensor
+
+    def __init__(self, model: TransitionModel, fields: xr.Dataset) -> None:
+        layout, found = in_their_terms(model.summary.layout, fields)
+        factor, offset = torch.tensor([match[1:] for match in found], dtype=torch.float64).T
+        mean, std, change = torch.tensor(
+            list(vars(model.summary.scaling).values()), dtype=torch.float64
+        )
+        scaling = Scaling(*((x / factor).tolist() for x in (mean - offset, std, change)))
+        super().__init__(replace(model.summary, layout=layout, scaling=scaling))
+        self.model, self.name, self.history = model, model.name, model.history
+        for name, values in {"factor": factor, "offset": offset}.items():
+            self.register_buffer(name, values.float()[:, None, None], persistent=False)
+
+    def next_fields(self, state: Tensor, time: Tensor) -> Tensor:
+        own = state.unflatten(1, (self.history, -1)) * self.factor + self.offset
+        return (self.model.next_fields(own.flatten(1, 2), time) - self.offset) / self.factor
+
+
+def for_fields(model: TransitionModel, fields: xr.Dataset) -> TransitionModel:
+    """`model` itself, if `fields` has its names and units."""
+    converted = Converted(model, fields)
+    same = converted.summary.layout.channels == model.summary.layout.channels
+    return model if same else converted.to(model.device).eval()

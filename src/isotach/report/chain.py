@@ -1,0 +1,59 @@
+"""The report of the chain from observations to warnings."""
+
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from isotach.data.stations.weather import EVENTS
+from isotach.report.curves import COLOURS, panels
+from isotach.report.page import Report
+from isotach.report.tables import pivot
+
+SHOWN_LEADS = 0, 6, 12, 24, 36, 48
+TITLES = {event.name: event.title for event in EVENTS}
+
+
+def chain_report(scores: pd.DataFrame, facts: dict[str, str], site: str, simulated: bool) -> Report:
+    report = Report(
+        "From observations to warnings", simulated, facts, links={site: "site/index.html"}
+    )
+    if scores.empty:
+        return report
+    scores = scores.assign(
+        lead_hours=scores.lead_hours.astype(float).fillna(0), variable=scores.event.map(TITLES)
+    )
+    scores = scores[scores.metric != "brier"].assign(lead=scores.lead_hours.map("{:g} h".format))
+    shown = scores[scores.lead_hours.isin([*SHOWN_LEADS, scores.lead_hours.max()])]
+    errors, skill = shown[shown.metric == "rmse"], shown[shown.metric == "bss"]
+    if len(errors):
+        report.tables.append(
+            pivot(
+                "RMSE of the probabilities, against those of the true fields",
+                errors,
+                ["model"],
+                "lead",
+            )
+        )
+    if len(skill := skill[skill.model != "climatology"].sort_values("event", kind="stable")):
+        table = pivot(
+            "Brier skill at the stations",
+            skill.assign(event=skill.variable),
+            ["event", "model"],
+            "lead",
+        )
+        report.tables.append(table)
+    curves = list(scores.groupby(scores.variable.fillna(""), sort=False))[:3]
+    figure, (axes,) = panels(1, len(curves), height=3.2)
+    for (title, own), panel in zip(curves, axes, strict=True):
+        for colour, (name, curve) in zip(COLOURS, own.groupby("model", sort=False), strict=False):
+            panel.plot(curve.lead_hours, curve.value, ".-", color=colour, label=name)
+            panel.fill_between(
+                curve.lead_hours, curve.low, curve.high, color=colour, alpha=0.15, lw=0
+            )
+        panel.set_title(
+            f"Brier skill, {title}" if title else "RMSE of the probabilities", size=10, y=1.0
+        )
+        panel.set_xlabel("lead (h)")
+        panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 1.2, 2.4, 6, 10]))
+    axes[0].legend(frameon=False, fontsize=9)
+    report.add_figure("Scores by lead", figure)
+    return report

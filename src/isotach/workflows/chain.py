@@ -1,0 +1,233 @@
+"""From observations to station warnings: analysis, ensemble forecast, map types and flags."""
+
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from isotach.assimilation.diagnostics import SPIN_UP_CYCLES, Diagnostics
+from isotach.assimilation.experiment import Experiment
+from isotach.assimilation.filters import EnKF, Filter
+from isotach.assimilation.networks import Network
+from isotach.data.datamodule import FieldsDataModule
+from isotach.data.simulated.atmosphere import cached_atmosphere
+from isotach.data.stations.datamodule import SIMULATED_DAYS, StationsDataModule
+from isotach.data.stations.reports import open_observations
+from isotach.data.stations.weather import EVENTS, outcomes, weather_at
+from isotach.data.times import HOUR, date_text, month_of, span_text
+from isotach.errors import InputError, require_count, require_positive
+from isotach.files import Source
+from isotach.forecast.converted import for_fields
+from isotach.forecast.transition import TransitionModel
+from isotach.forecast.unet import UNetForecaster
+from isotach.maptyping.model import TypingModel
+from isotach.maptyping.outlook import outlook
+from isotach.maptyping.soft_som import SoftSOMTyping
+from isotach.maptyping.verification import FEWEST_EVENTS
+from isotach.report.chain import chain_report
+from isotach.scores.events import brier
+from isotach.scores.intervals import estimate, score_cells
+from isotach.scores.table import scores_table
+from isotach.workflows import checkpoint
+from isotach.workflows.cycling import cycle
+from isotach.workflows.ensemble_typing import Typing, Warnings
+from isotach.workflows.maptyping import fitted_with_flags
+from isotach.workflows.resuming import fit
+from isotach.workflows.run_folder import RunFolder
+from isotach.workflows.station_warnings import LEAD_HOURS, write_outlooks
+from isotach.workflows.trainer import TrainerOptions, begin_job
+
+SMALL_WIDTHS = 16, 32, 48
+SMALL_TRAINING = {"max_epochs": 4}
+Checkpoint = str | PathLike[str] | None
+
+
+def chain(
+    data: FieldsDataModule,
+    run: RunFolder,
+    *,
+    ckpt: Checkpoint = None,
+    typing: Checkpoint = None,
+    model_class: type[TransitionModel] | None = None,
+    filter: Filter = EnKF(),  # noqa: B008  (frozen)
+    observations: Network = Network(),  # noqa: B008  (frozen)
+    reports: Source | None = None,
+    utc_offset: float | None = None,
+    lead_hours: float = LEAD_HOURS,
+    cycles: int | None = 200,
+    every: int = 2,
+    spin_up: int = SPIN_UP_CYCLES,
+    trainer: TrainerOptions = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Warn from every so many analyses, score the warnings, and write the site of the last.
+
+    Args:
+        ckpt, typing: A forecast model, and map types. On simulated data, missing ones are trained.
+        reports: Station weather to score against, besides the probabilities of the true fields.
+    """
+    device = begin_job(trainer, seed)
+    require_positive("lead_hours", lead_hours)
+    require_count("cycles", 1 if cycles is None else cycles)
+    require_count("every", every)
+    require_count("spin_up", spin_up, least=0)
+    run.keep(ckpt, typing)
+    weather = None if reports is None else open_observations(reports, None, utc_offset)
+    if data.path is None:
+        stations = StationsDataModule(batch_size=128, epoch_batches=100)
+        data = FieldsDataModule(
+            cached_atmosphere(SIMULATED_DAYS),
+            variables=None if ckpt else stations.variables,
+            epoch_batches=200,
+        )
+        weather = stations.reports if weather is None else weather
+        small = SMALL_TRAINING | dict(trainer or {})
+        ckpt = ckpt or _small_forecaster(data, run, small, seed)
+        typing = typing or _small_typing(stations, run, small, seed)
+    elif ckpt is None or typing is None:
+        raise InputError("With data.path, this job needs ckpt=… for the forecast and typing=… too.")
+    model = for_fields(checkpoint.load_as(TransitionModel, ckpt, model_class), data.open())
+    data = data.conformed_to(model.to(device).summary)
+    data.require_unseen("test")
+    typed = Typing(checkpoint.load_as(TypingModel, typing), data.layout)
+    experiment = Experiment(data, observations, "test", seed)
+    times, steps = experiment.times[:cycles], max(1, int(lead_hours * HOUR // data.step))
+    _require_usable(typed.model, times, spin_up, data.simulated)
+    diagnostics = Diagnostics(
+        data.layout,
+        model.summary.scaling.std,
+        keep_fields=False,
+        derived=list(observations.operators),
+    )
+    cycling, settings = filter.callback(model, experiment, diagnostics)
+    warnings = Warnings(
+        cycling, typed, times[: spin_up - 1 if spin_up else None : -every][::-1], steps
+    )
+    facts = data.describe() | experiment.describe(model) | settings
+    facts["Forecasts"] = f"{len(warnings.starts)}, from {span_text(warnings.starts)}"
+    facts["Domain"] = typed.model.summary.domain
+    prints = experiment.fingerprints(np.append(warnings.starts, typed.model.archive.times.numpy()))
+    run.start(facts, prints)
+
+    cycle(
+        model,
+        cycling,
+        warnings,
+        record=data.record,
+        times=times,
+        run=run,
+        name="the chain",
+        trainer=trainer,
+    )
+    if not run.writes:
+        return pd.DataFrame()
+
+    valid = warnings.starts[:, None] + data.step * np.arange(steps + 1)
+    observed = None
+    if weather is not None:
+        summary = typed.model.summary
+        observed = weather_at(
+            weather, summary.stations["station"], valid.ravel(), summary.precip_hours
+        )
+        observed = observed.unflatten(0, valid.shape)
+    scores = run.write_scores(scores_table(_score_rows(warnings, data, valid, observed)))
+    last = int(warnings.starts[-1])
+    assert warnings.mean_fields is not None
+    seen = None if observed is None or observed[-1].isnan().all() else observed[-1]
+    latest = outlook(
+        typed.model,
+        warnings.mean_fields,
+        torch.from_numpy(valid[-1]),
+        last,
+        seen,
+        warnings.ensemble[last],
+    )
+    simulated = data.simulated or model.summary.simulated or typed.model.summary.simulated
+    facts |= write_outlooks([latest], simulated, run)
+    run.finish(chain_report(scores, facts, f"The warnings from {date_text(last)}", simulated))
+    return scores
+
+
+def _small_forecaster(
+    data: FieldsDataModule, run: RunFolder, options: TrainerOptions, seed: int
+) -> Any:
+    model = UNetForecaster(data.summary, widths=SMALL_WIDTHS)
+    data.window = model.window
+    run.start({})
+    fit(model, options, run, "forecast", seed=seed, logged=False, datamodule=data)
+    return _saved(model, run, "forecast.ckpt")
+
+
+def _small_typing(
+    data: StationsDataModule, run: RunFolder, options: TrainerOptions, seed: int
+) -> Any:
+    run.start({})
+    return _saved(
+        fitted_with_flags(SoftSOMTyping, data, options, seed, run, "test", False),
+        run,
+        "maptyping.ckpt",
+    )
+
+
+def _saved(model: checkpoint.Model, run: RunFolder, name: str) -> Any:
+    run.write_model(model, name)
+    return model.eval()
+
+
+def _require_usable(model: TypingModel, times: np.ndarray, spin_up: int, simulated: bool) -> None:
+    if len(times) <= spin_up:
+        raise InputError(f"{len(times)} cycles leave none to warn from after spin_up={spin_up}.")
+    first, last = model.summary.periods["train"][0], model.summary.periods["val"][1]
+    if simulated == model.summary.simulated and times[0] <= last and times[-1] >= first:
+        raise InputError(
+            f"The cycles, {span_text(times)}, overlap the map types' own data, which ends on "
+            f"{date_text(last)}. Set a later data.test_from."
+        )
+    with torch.no_grad():  # a month that was never trained fails now
+        model(torch.zeros(len(times), *model.summary.layout.shape), torch.from_numpy(times))
+
+
+def _score_rows(
+    warnings: Warnings, data: FieldsDataModule, valid: np.ndarray, observed: torch.Tensor | None
+) -> Iterator[dict[str, Any]]:
+    typed, starts = warnings.typing, warnings.starts.tolist()
+    usual = typed.model.climatology[month_of(torch.from_numpy(valid))].numpy()
+    said = {
+        k: torch.stack([x[s] for s in starts]).numpy()
+        for k, x in {"ensemble": warnings.ensemble, "single_forecast": warnings.single}.items()
+    }
+    said["climatology"], true = usual, np.full_like(usual, np.nan)
+    for time in np.unique(valid).tolist():
+        if (index := data.record.find(np.array([time])))[0] >= 0:
+            true[valid == time] = typed.probabilities(
+                typed.fields(data.record[index]), time
+            ).numpy()
+    happened = None if observed is None else outcomes(observed).numpy()
+    for name, probabilities in said.items():
+        for lead in range(valid.shape[1]):
+            keys: dict[str, Any] = {
+                "model": name,
+                "baseline": name != "ensemble",
+                "stage": "forecast",
+                "units": "1",
+            }
+            keys["lead_hours"] = lead * data.step / HOUR
+            if not lead:
+                keys |= {"stage": "analysis", "lead_hours": None}
+            squares = (probabilities[:, lead] - true[:, lead]).reshape(len(starts), -1) ** 2
+            if (known := np.isfinite(squares).any(1)).any():
+                error = estimate(np.sqrt, np.nanmean(squares[known], 1))
+                yield keys | {"metric": "rmse"} | score_cells(error)
+            for k, event in enumerate(EVENTS if happened is not None else ()):
+                assert happened is not None
+                seen = np.where(np.isnan(usual[:, lead, :, k]), np.nan, happened[:, lead, :, k])
+                found = brier(probabilities[:, lead, :, k], usual[:, lead, :, k], seen)
+                for metric in ("brier", "bss")[
+                    : np.isfinite(seen).any() + (np.nansum(seen) >= FEWEST_EVENTS) * 1
+                ]:
+                    yield (
+                        keys | {"metric": metric, "event": event.name} | score_cells(found[metric])
+                    )

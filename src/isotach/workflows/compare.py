@@ -1,0 +1,140 @@
+"""Gather run folders into comparison tables. It needs no torch, so it starts at once."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from isotach.errors import InputError, require_choice
+from isotach.files import find_files, write_text
+from isotach.progress import say
+from isotach.report.comparison import Comparison, comparison_files
+from isotach.scores.comparison import SCORE, headline, ranked
+from isotach.scores.table import COLUMNS
+from isotach.workflows.settings import essential_settings
+
+TEXTS = dict.fromkeys(("model", "variable", "metric", "stage", "event", "units"), str)
+UNSHOWN = ("seed", "workflow.", "model._", "filter._", "data._", "observations._")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: dict[str, Any]
+    test_data: str
+    simulated: bool
+    scores: pd.DataFrame
+
+
+def find_runs(paths: Sequence[str | PathLike[str]]) -> Iterator[Run]:
+    folders = [path if path.is_dir() else path.parent for path in find_files(paths)]
+    files = {file.resolve(): file for folder in folders for file in folder.rglob("scores.csv")}
+    for folder in sorted(file.parent for file in files.values()):
+        try:
+            config, record = (folder / name for name in ("config.yaml", "provenance.json"))
+            settings = essential_settings(config.read_text("utf-8")) if config.exists() else {}
+            prints = (
+                json.loads(record.read_text("utf-8"))["fingerprints"] if record.exists() else {}
+            )
+            scores = pd.read_csv(
+                folder / "scores.csv",
+                usecols=COLUMNS,
+                dtype=TEXTS,
+                keep_default_na=False,
+                na_values="",
+            )
+        except (OSError, ValueError, KeyError, yaml.YAMLError) as error:
+            say(f"{folder} is left out: {str(error).splitlines()[0]}")
+            continue
+        test_data = prints.get("scored", str(folder))
+        yield Run(folder, settings, test_data, test_data.startswith("simulated"), scores)
+
+
+def compare(
+    paths: Sequence[str | PathLike[str]],
+    out: str | PathLike[str] | None = None,
+    metrics: Sequence[str] | None = None,
+) -> list[Comparison]:
+    """One comparison for each set of runs that were scored on the same data.
+
+    Args:
+        out: Where to write them as Markdown, LaTeX, CSV and HTML.
+        metrics: The metrics that the tables show in full; by default, a few headline scores.
+    """
+    runs = list(find_runs(paths))
+    by_test: dict[str, list[Run]] = {}
+    if not runs:
+        raise InputError(f"No run with a scores.csv lies in {', '.join(map(str, paths))}.")
+    for run in runs:
+        by_test.setdefault(run.test_data, []).append(run)
+    available = set().union(*(run.scores.metric.unique() for run in runs))
+    for metric in metrics or ():
+        require_choice("metric", metric, sorted(available))
+    everywhere = _differing(runs)
+    comparisons = [_compared(own, everywhere, metrics) for own in by_test.values()]
+    for name, text in () if out is None else comparison_files(comparisons):
+        write_text(Path(out or "") / name, text)
+    return comparisons
+
+
+def _differing(runs: list[Run]) -> list[str]:
+    """A setting that only some runs have, as each model has its own, must differ among those."""
+    values: dict[str, set[str]] = {}
+    for run in runs:
+        for name, value in run.settings.items():
+            values.setdefault(name, set()).add(repr(value))
+    return [name for name, seen in values.items() if len(seen) > 1 and not name.startswith(UNSHOWN)]
+
+
+def _compared(runs: list[Run], everywhere: list[str], metrics: Sequence[str] | None) -> Comparison:
+    own_names = [str(next(iter(run.scores.model[~run.scores.baseline]), "")) for run in runs]
+    by_model: dict[str, list[Run]] = {}
+    for run, name in zip(runs, own_names, strict=True):
+        by_model.setdefault(name, []).append(run)
+    # Two models' defaults differ in many ways that their names already stand for.
+    within = {name for own in by_model.values() for name in _differing(own)}
+    shown = [
+        k
+        for k in _differing(runs)
+        if k in within or not k.startswith(("model.", "filter.", "ckpt"))
+    ]
+    groups: dict[tuple[str, ...], int] = {}
+    numbers = [
+        groups.setdefault((name, *(_text(run.settings, k) for k in shown)), len(groups))
+        for run, name in zip(runs, own_names, strict=True)
+    ]
+    rows = pd.concat([run.scores for run in runs], keys=range(len(runs)), names=["run", "row"])
+    rows = rows.reset_index().fillna(dict.fromkeys(TEXTS, "") | {"lead_hours": 0})
+    rows["group"] = np.array(numbers)[rows.run]
+
+    def resamples(run: int) -> np.ndarray | None:
+        file = runs[run].folder / "resamples.npy"
+        values = np.load(file, mmap_mode="r") if file.exists() else None
+        return values if values is not None and len(values) == len(runs[run].scores) else None
+
+    kinds = rows[SCORE].drop_duplicates()
+    chosen = kinds[kinds.metric.isin(metrics)] if metrics else headline(kinds)
+    settings = pd.DataFrame([key[1:] for key in groups], columns=shown, index=range(len(groups)))
+    shared = [
+        k
+        for k in everywhere
+        if k not in shown and k.startswith(("data.", "observations.", "period", "cycles"))
+    ]
+    return Comparison(
+        about={k: _text(runs[0].settings, k) for k in shared if k in runs[0].settings},
+        settings=settings,
+        scores=ranked(rows, chosen, resamples),
+        runs=len(runs),
+        simulated=runs[0].simulated,
+    )
+
+
+def _text(settings: dict[str, Any], name: str) -> str:
+    value = settings.get(name, "")
+    return "default" if value is None else str(value)
