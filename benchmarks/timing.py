@@ -13,4 +13,4 @@ def median_time(repeats, function, *arguments, **options):
 
 
 def print_header(*names):
-    print("| " + " | ".join(names) + " |\n" + "|---" * len(names) + "|")
+    print("| " + " | ".join(names) + " |\n" + "|---" * len(names) + "|", flush=True)

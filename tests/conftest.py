@@ -13,8 +13,10 @@ os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
         yield
 
 

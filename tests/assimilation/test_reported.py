@@ -23,7 +23,7 @@ def test_rows_are_gathered_merged_or_counted():
         {},
         {"value": 20, "error": 2, "lon": 365},
         {"time": "1970-01-01 06:20", "value": 99},
-        {"time": "1970-01-01 11:40", "value": 7},
+        {"time": "1970-01-01 11:40", "value": 7, "variable": "Msl"},
         {"time": "1970-01-01 09:00"},
         {"lat": 70},
         {"variable": "rain"},

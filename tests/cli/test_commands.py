@@ -1,5 +1,6 @@
 import inspect
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,9 @@ MISTAKES = {
     "train data.path=DATA data.box=[1,2,3,4]": "covers latitude -90 to 90",
     "train data.path=DATA model.learning_rate=fast": "above 0",
     "evaluate experiment=assimilate": "needs ckpt=",
+    "evaluate": "needs ckpt=",
+    "train resume=maybe": "true or false",
+    f"{ASSIMILATE} filter.members=100000000": "GB of memory",
     "evaluate ckpt=DATA": "not an Isotach checkpoint",
     "evaluate ckpt=CKPT model.history=3": "takes its model from ckpt",
     "evaluate ckpt=CKPT data.path=DATA data.variables=[msl]": "needs exactly",
@@ -139,9 +143,12 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(tmp_path):
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     found = python("-c", "from isotach.cli.settings import CONF; print(CONF)", **outside)
     assert Path(found.strip()).is_relative_to(site)
-    printed = python(site / "bin/isotach", "demo", "trainer.max_steps=40", **outside)
+    printed = python(site / "bin/isotach", "demo", "trainer.max_steps=10", **outside)
     reports = [line.removeprefix("Report: ") for line in printed.splitlines() if "Report: " in line]
     assert len(reports) == 5 and "no_model" in printed and "(simulated data)" in printed
+    home = Path(printed.rpartition("All reports: ")[2].strip())
+    links = re.findall('href="(.*?)"', home.read_text(encoding="utf-8"))
+    assert len(links) == 6 and all((home.parent / link).exists() for link in links)
     assert all("simulated data" in Path(report).read_text(encoding="utf-8") for report in reports)
 
 

@@ -12,7 +12,7 @@ MILE = 1609.344
 FRENCH = """"Nom de la Station","ÎLE TEST"
 "Latitude","45,5"
 "Longitude","-73,25"
-"ID climatologique","0700001"
+"ID climatologique","700001"
 
 "Date/Heure","Temp (°C)","Visibilité (km)","Temps"
 "2017-11-01 00:00","-2,5","0,8","Bruine verglaçante,Brouillard"
@@ -21,7 +21,7 @@ FRENCH = """"Nom de la Station","ÎLE TEST"
 "2017-11-01 03:00"
 """
 ASOS = """station,valid,tmpf,p01i,mslp,vsby,wxcodes,metar
-ABC,2020-01-01 00:20,32,0.10,M,0.50,-FZDZ BR,KABC 010020Z
+abc,2020-01-01 00:20,32,0.10,M,0.50,-FZDZ BR,KABC 010020Z
 ABC,2020-01-01 00:53,41,0.20,1000.5,1.00,+TSRA,KABC 010053Z
 ABC,2020-01-01 01:53,M,T,1001.0,10.00,VCSH BLSN,KABC 010153Z
 ABC,2020-01-01 02:53,50,M,1002.0,M,M,KABC 010253Z

@@ -41,7 +41,7 @@ def test_the_multistep_sampler_is_of_second_order_and_calls_once_a_step(device):
 def test_calibration_finds_a_known_size_and_spectrum():
     transform = CosineTransform((16, 16))
     log_size = torch.randn(600, 1, 1, 1).expand(-1, 1, 16, 16) / 2
-    truth = torch.where(torch.arange(17) > 8, 0.5, 2.0)[None]
+    truth = torch.where(torch.arange(17) > 9, 0.5, 2.0)[None]
     errors = (0.6 * log_size).exp() * transform.filter(torch.randn(600, 1, 16, 16), truth)
     exponent = fit_size_exponent(errors, log_size, torch.ones_like(errors, dtype=bool))
     assert exponent.item() == pytest.approx(0.6)

@@ -14,4 +14,4 @@ model:
 data:
   epoch_batches: 200
 trainer:
-  max_epochs: 25
+  max_epochs: 15

@@ -119,8 +119,8 @@ class Assimilation(Callback):
             record("forecast", ensemble, lead * self.step / HOUR)
         if self.observer is not None and self.update is not None:
             observations = self.screened(self.observer(truth, time).to(forecast.device), time)
-            factor = self.inflation if len(observations) else 1.0
-            factor = factor(self.ensemble, observations) if callable(factor) else factor
+            inflation = self.inflation if len(observations) else 1.0
+            factor = inflation(self.ensemble, observations) if callable(inflation) else inflation
             self.ensemble = inflate(self.ensemble, factor)
             record("background", self.ensemble)
             if len(observations):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -114,12 +115,12 @@ class Network:
 
     def _error_of(self, names: list[str]) -> dict[str, float]:
         if isinstance(self.error, Mapping):
-            by_name = dict(self.error)
+            by_name: dict[str, Any] = dict(self.error)
         elif isinstance(self.error, list | tuple):
             by_name = dict(zip(names, self.error, strict=False))
             by_name = by_name if len(names) == len(self.error) else {}
         else:
-            by_name = dict.fromkeys(names, self.error)  # type: ignore[arg-type]
+            by_name = dict.fromkeys(names, self.error)
         if set(by_name) != set(names):
             raise InputError(
                 f"observations.error must be one number, or one for each of: {listing(names)}."

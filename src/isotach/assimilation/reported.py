@@ -48,8 +48,12 @@ class Reported:
         table = table.assign(cycle=cycles, apart=abs(times - cycles), lon=table["lon"] % 360)
         table = self._keep(table, cycles >= first, "before the first cycle")
         table = self._keep(table, table.apart <= window, "between cycles")
-        known = table["variable"].isin([*layout.variables, *derived])
-        table = self._keep(table, known, f"not of {listing([*layout.variables, *derived])}")
+        names = [*layout.variables, *derived]
+        spelled = {name.upper(): name for name in names} | {name: name for name in names}
+        table["variable"] = (
+            table["variable"].map(spelled).fillna(table["variable"].str.upper().map(spelled))
+        )
+        table = self._keep(table, table["variable"].notna(), f"not of {listing(names)}")
         row, column = layout.grid.locate(table["lat"].to_numpy(), table["lon"].to_numpy())
         table = self._keep(table, np.isfinite(row + column), "outside the grid")
         table = table.join(place_on_levels(table, layout, derived))

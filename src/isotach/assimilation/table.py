@@ -100,8 +100,7 @@ def place_on_levels(
         rows = codes == code
         own = {c.level or 0: k for k, c in enumerate(layout.channels) if c.variable == name}
         if not own or 0 in own:
-            channel = own.get(0) if own else list(derived).index(name) - len(derived)
-            placed[:2, rows] = channel
+            placed[:2, rows] = own[0] if own else list(derived).index(name) - len(derived)
             continue
         known, channels = np.array(sorted(own.items())).T
         wanted = np.where(np.isnan(levels[rows]) & (len(own) == 1), known[0], levels[rows])

@@ -46,6 +46,9 @@ def run_job(
     job = {k: v for k, v in job.items() if k not in (*NOT_FOR[command], "search")}
     saved = job | {"out": str(out), "overwrite": False, "resume": False}
     text, sweep = OmegaConf.to_yaml(saved), sweep or os.environ.get("ISOTACH_SWEEP")
+    for name in ("overwrite", "resume"):
+        if not isinstance(job.get(name, False), bool):
+            raise InputError(f"{name} must be true or false; got {job[name]!r}.")
     overwrite, resume = job.pop("overwrite", False), job.pop("resume", False) or bool(sweep)
     tracker = _built(job.pop("logger", None))
     run = RunFolder(out, text, overwrite, resume, tracker, sweep)

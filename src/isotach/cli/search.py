@@ -1,6 +1,7 @@
 """The two ends of a search: the sweeper's loop, and the job that runs one trial."""
 
 import json
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from isotach.workflows.settings import changed_settings, flattened
 
 def search_of(job: dict[str, Any], folder: Path) -> Search:
     settings = {k: v for k, v in job["search"].items() if k != "trial"}
-    space = {}
+    space: dict[str, Any] = {}
     for name, value in flattened(settings.pop("space")).items():
         setting, _, last = name.rpartition(".")
         if last in ("low", "high", "log", "step"):
@@ -68,6 +69,7 @@ def run_trial(job: dict[str, Any], folder: Path, run: Callable[..., pd.DataFrame
         value = search.value(run(folder / f"trial-{number}", callbacks=[Pruning(trial)]))
     except optuna.TrialPruned as pruned:
         search.study.tell(trial, state=TrialState.PRUNED)
+        shutil.rmtree(folder / f"trial-{number}" / "unfinished", ignore_errors=True)
         say(f"Trial {number}: {pruned}.")
     except Exception as error:
         trial.set_user_attr("error", str(error))

@@ -10,7 +10,7 @@ from torch import Tensor
 def checksums(fields: Tensor) -> np.ndarray:
     """One for each entry along the first axis."""
     return np.array(
-        [zlib.crc32(np.ascontiguousarray(field)) for field in fields.numpy()], np.uint32
+        [zlib.crc32(np.ascontiguousarray(field).data) for field in fields.numpy()], np.uint32
     )
 
 

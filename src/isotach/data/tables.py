@@ -157,7 +157,7 @@ def column_names(file: Path) -> set[str]:
         else:
             with pa.input_stream(file) as stream:
                 top = stream.read(8000).decode("utf-8-sig", "replace")
-            cells = re.split(f"[{SEPARATORS}\n]", top)
+            cells = re.split(f"[{SEPARATORS}\r\n]", top)
     except (OSError, pa.ArrowException):
         return set()  # reading it in earnest will name the cause
     return set(map(_plain, cells))

@@ -19,7 +19,10 @@ class Muon(torch.optim.AdamW):
         learned = {name: x for name, x in module.named_parameters() if x.requires_grad}
         inner = [k for k, x in learned.items() if x.ndim == 4 and k.endswith("weight")]
         kernels = [learned.pop(name) for name in inner if "head" not in name]
-        groups = [{"params": list(learned.values())}, {"params": kernels, "lr": RATE_FACTOR * lr}]
+        groups: list[dict[str, Any]] = [
+            {"params": list(learned.values())},
+            {"params": kernels, "lr": RATE_FACTOR * lr},
+        ]
         super().__init__(groups, lr, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -93,7 +93,7 @@ class FoldedUNet(UNet):
     def __init__(self, inputs: int, outputs: int, widths: Sequence[int], dropout: float = 0.0):
         super().__init__(4 * inputs, 4 * outputs, widths, dropout=dropout)
         for stage in self.encoder[-1:]:
-            stage.append(WholeImage(widths[-1]))
+            stage.add_module("2", WholeImage(widths[-1]))
 
     def forward(self, x: Tensor) -> Tensor:
         folded = super().forward(functional.pixel_unshuffle(pad_to_multiple(x, 2), 2))

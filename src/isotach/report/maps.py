@@ -68,4 +68,5 @@ def _decorate(panel: Axes, coasts: np.ndarray, ticks: int) -> None:
     panel.locator_params(nbins=ticks, steps=[1, 1.5, 3, 6, 10])
     panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: degrees_text(x, "EW")))
     panel.yaxis.set_major_formatter(FuncFormatter(lambda y, _: degrees_text(y, "NS")))
-    panel.plot(*coasts.T, color="black", linewidth=0.4, scalex=False, scaley=False)
+    panel.set(xlim=panel.get_xlim(), ylim=panel.get_ylim())  # the coasts must not widen the map
+    panel.plot(*coasts.T, color="black", linewidth=0.4)

@@ -12,12 +12,12 @@ ROUNDS = 8
 def fit_trust(
     transform: CosineTransform, output: Tensor, truth: Tensor, *, prior: float, prior_count: int
 ) -> Tensor:
-    """The least-squares factor from `output` to `truth` in each half octave, (target, ring).
+    """The least-squares factor from `output` to `truth` in each band, (target, ring).
 
     A field has few large waves, so there the factor stays near `prior`, which weighs as much as
     `prior_count` coefficients.
     """
-    bands = transform.half_octaves()
+    bands = transform.bands()
     own, both, apart = (
         transform.power(x).mean(0) @ bands for x in (output, output + truth, output - truth)
     )
@@ -41,11 +41,11 @@ def fit_size_exponent(errors: Tensor, log_size: Tensor, unknown: Tensor) -> Tens
 def fit_gains(
     transform: CosineTransform, white: Tensor, sizes: Tensor, errors: Tensor, gains: Tensor
 ) -> Tensor:
-    """Gains by ring with which sizes · filter(white) has the errors' power in every half octave.
+    """Gains by ring with which sizes · filter(white) has the errors' power in every band.
 
     `white` has members first. Equal power at all scales makes the spread equal the error.
     """
-    bands = transform.half_octaves()
+    bands = transform.bands()
     wanted = transform.power(errors).mean(0) @ bands
     for _ in range(ROUNDS):  # multiplying by the sizes mixes neighbouring scales
         power = transform.power(sizes * transform.filter(white, gains)).mean((0, 1)) @ bands

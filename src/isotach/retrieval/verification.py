@@ -167,7 +167,7 @@ class Verification(LightningModule):
             by_target = zip(seen["features"].swapaxes(0, 1), true.swapaxes(0, 1), strict=True)
             distances = np.array([[frechet_distance(*sets) for sets in by_target]])
             yield from scaled("fid", np.positive, distances)  # one case, so it has no interval
-        bands = self.transform.half_octaves()[:, 1:].cpu().numpy()
+        bands = self.transform.bands()[:, 1:].cpu().numpy()
         power, true_power = (
             self.terms(*key, "spectra")["power"] @ bands
             for key in ((name, stage), ("truth", "estimate"))
@@ -192,6 +192,6 @@ def _row(label: str | None, metric: str, units: str, figure: np.ndarray) -> dict
 
 
 def _worst_factor(power: np.ndarray, true_power: np.ndarray) -> np.ndarray:
-    """The factor by which the power is off in the worst half octave."""
+    """The factor by which the power is off in the worst band."""
     floor = 1e-12 * true_power.max(-1, keepdims=True) + 1e-300
     return np.exp(abs(np.log((power + floor) / (true_power + floor))).max(-1))

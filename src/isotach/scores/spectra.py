@@ -41,13 +41,15 @@ class CosineTransform(nn.Module):
         """Multiply each ring of (..., channel, y, x) by its gain, (channel, ring)."""
         return self.rows.T @ (self(fields) * gains[:, self.rings]) @ self.columns
 
-    def half_octaves(self) -> Tensor:
-        """Weights that average the rings' power over half octaves, (ring, band).
+    def bands(self) -> Tensor:
+        """Weights that average the rings' power over bands, (ring, band).
 
-        The first band is the mean, and the last ends at two pixels a wave.
+        A band is half an octave, or three rings if that is less. The first is the mean,
+        and the last ends at two pixels a wave.
         """
         rings = torch.arange(len(self.counts), device=self.counts.device)
         bands = (2 * (self.side / rings.clamp(2, self.side - 1)).log2()).long()
+        bands = bands.where(rings < 8, (rings.clamp(max=self.side - 1) - self.side) // 3)
         bands = bands.where(rings > 0, 99).unique_consecutive(return_inverse=True)[1]
         weights = nn.functional.one_hot(bands) * self.counts[:, None]
         return weights / weights.sum(0)

@@ -1,8 +1,6 @@
 """From observations to station warnings: analysis, ensemble forecast, map types and flags."""
 
-from collections.abc import Iterator
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +14,8 @@ from isotach.data.datamodule import FieldsDataModule
 from isotach.data.simulated.atmosphere import cached_atmosphere
 from isotach.data.stations.datamodule import SIMULATED_DAYS, StationsDataModule
 from isotach.data.stations.reports import open_observations
-from isotach.data.stations.weather import EVENTS, outcomes, weather_at
-from isotach.data.times import HOUR, date_text, month_of, span_text
+from isotach.data.stations.weather import weather_at
+from isotach.data.times import HOUR, date_text, span_text
 from isotach.errors import InputError, require_count, require_positive
 from isotach.files import Source
 from isotach.forecast.converted import for_fields
@@ -26,10 +24,7 @@ from isotach.forecast.unet import UNetForecaster
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import outlook
 from isotach.maptyping.soft_som import SoftSOMTyping
-from isotach.maptyping.verification import FEWEST_EVENTS
 from isotach.report.chain import chain_report
-from isotach.scores.events import brier
-from isotach.scores.intervals import estimate, score_cells
 from isotach.scores.table import scores_table
 from isotach.workflows import checkpoint
 from isotach.workflows.cycling import cycle
@@ -42,15 +37,14 @@ from isotach.workflows.trainer import TrainerOptions, begin_job
 
 SMALL_WIDTHS = 16, 32, 48
 SMALL_TRAINING = {"max_epochs": 4}
-Checkpoint = str | PathLike[str] | None
 
 
 def chain(
     data: FieldsDataModule,
     run: RunFolder,
     *,
-    ckpt: Checkpoint = None,
-    typing: Checkpoint = None,
+    ckpt: str | PathLike[str] | TransitionModel | None = None,
+    typing: str | PathLike[str] | TypingModel | None = None,
     model_class: type[TransitionModel] | None = None,
     filter: Filter = EnKF(),  # noqa: B008  (frozen)
     observations: Network = Network(),  # noqa: B008  (frozen)
@@ -133,7 +127,7 @@ def chain(
             weather, summary.stations["station"], valid.ravel(), summary.precip_hours
         )
         observed = observed.unflatten(0, valid.shape)
-    scores = run.write_scores(scores_table(_score_rows(warnings, data, valid, observed)))
+    scores = run.write_scores(scores_table(warnings.score_rows(data.record, valid, observed)))
     last = int(warnings.starts[-1])
     assert warnings.mean_fields is not None
     seen = None if observed is None or observed[-1].isnan().all() else observed[-1]
@@ -153,28 +147,22 @@ def chain(
 
 def _small_forecaster(
     data: FieldsDataModule, run: RunFolder, options: TrainerOptions, seed: int
-) -> Any:
+) -> TransitionModel:
     model = UNetForecaster(data.summary, widths=SMALL_WIDTHS)
     data.window = model.window
     run.start({})
     fit(model, options, run, "forecast", seed=seed, logged=False, datamodule=data)
-    return _saved(model, run, "forecast.ckpt")
+    run.write_model(model, "forecast.ckpt")
+    return model.eval()
 
 
 def _small_typing(
     data: StationsDataModule, run: RunFolder, options: TrainerOptions, seed: int
-) -> Any:
+) -> TypingModel:
     run.start({})
-    return _saved(
-        fitted_with_flags(SoftSOMTyping, data, options, seed, run, "test", False),
-        run,
-        "maptyping.ckpt",
-    )
-
-
-def _saved(model: checkpoint.Model, run: RunFolder, name: str) -> Any:
-    run.write_model(model, name)
-    return model.eval()
+    model = fitted_with_flags(SoftSOMTyping, data, options, seed, run, "test", logged=False)
+    run.write_model(model, "maptyping.ckpt")
+    return model
 
 
 def _require_usable(model: TypingModel, times: np.ndarray, spin_up: int, simulated: bool) -> None:
@@ -188,46 +176,3 @@ def _require_usable(model: TypingModel, times: np.ndarray, spin_up: int, simulat
         )
     with torch.no_grad():  # a month that was never trained fails now
         model(torch.zeros(len(times), *model.summary.layout.shape), torch.from_numpy(times))
-
-
-def _score_rows(
-    warnings: Warnings, data: FieldsDataModule, valid: np.ndarray, observed: torch.Tensor | None
-) -> Iterator[dict[str, Any]]:
-    typed, starts = warnings.typing, warnings.starts.tolist()
-    usual = typed.model.climatology[month_of(torch.from_numpy(valid))].numpy()
-    said = {
-        k: torch.stack([x[s] for s in starts]).numpy()
-        for k, x in {"ensemble": warnings.ensemble, "single_forecast": warnings.single}.items()
-    }
-    said["climatology"], true = usual, np.full_like(usual, np.nan)
-    for time in np.unique(valid).tolist():
-        if (index := data.record.find(np.array([time])))[0] >= 0:
-            true[valid == time] = typed.probabilities(
-                typed.fields(data.record[index]), time
-            ).numpy()
-    happened = None if observed is None else outcomes(observed).numpy()
-    for name, probabilities in said.items():
-        for lead in range(valid.shape[1]):
-            keys: dict[str, Any] = {
-                "model": name,
-                "baseline": name != "ensemble",
-                "stage": "forecast",
-                "units": "1",
-            }
-            keys["lead_hours"] = lead * data.step / HOUR
-            if not lead:
-                keys |= {"stage": "analysis", "lead_hours": None}
-            squares = (probabilities[:, lead] - true[:, lead]).reshape(len(starts), -1) ** 2
-            if (known := np.isfinite(squares).any(1)).any():
-                error = estimate(np.sqrt, np.nanmean(squares[known], 1))
-                yield keys | {"metric": "rmse"} | score_cells(error)
-            for k, event in enumerate(EVENTS if happened is not None else ()):
-                assert happened is not None
-                seen = np.where(np.isnan(usual[:, lead, :, k]), np.nan, happened[:, lead, :, k])
-                found = brier(probabilities[:, lead, :, k], usual[:, lead, :, k], seen)
-                for metric in ("brier", "bss")[
-                    : np.isfinite(seen).any() + (np.nansum(seen) >= FEWEST_EVENTS) * 1
-                ]:
-                    yield (
-                        keys | {"metric": metric, "event": event.name} | score_cells(found[metric])
-                    )

@@ -33,7 +33,7 @@ class Run:
 
 
 def find_runs(paths: Sequence[str | PathLike[str]]) -> Iterator[Run]:
-    folders = [path if path.is_dir() else path.parent for path in find_files(paths)]
+    folders = [x.parent if x.name == "scores.csv" else x for x in find_files(paths)]
     files = {file.resolve(): file for folder in folders for file in folder.rglob("scores.csv")}
     for folder in sorted(file.parent for file in files.values()):
         try:

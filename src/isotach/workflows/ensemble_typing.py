@@ -11,9 +11,15 @@ from torch import Tensor
 
 from isotach.assimilation.callback import Assimilation
 from isotach.data.layout import Layout
+from isotach.data.record import Record
+from isotach.data.stations.weather import EVENTS, outcomes
+from isotach.data.times import HOUR, month_of
 from isotach.data.translation import matches
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
+from isotach.maptyping.verification import FEWEST_EVENTS
+from isotach.scores.events import brier
+from isotach.scores.intervals import estimate, score_cells
 
 
 class Typing:
@@ -55,7 +61,13 @@ class Warnings(Callback):
     mean_fields: Tensor | None = None  # of the last start, by lead
 
     def on_test_batch_end(
-        self, trainer: Trainer, module: LightningModule, *_: Any, **__: Any
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if (start := self.cycling.time) is not None and start in self.starts:
             members, alone = self.cycling.outlook(module, self.steps), self._single(module, start)
@@ -76,8 +88,45 @@ class Warnings(Callback):
             means.append(fields.mean(0))
         return torch.stack(probabilities), torch.stack(means)
 
+    def score_rows(
+        self, record: Record, valid: np.ndarray, observed: Tensor | None
+    ) -> Iterator[dict[str, Any]]:
+        """`valid` is (start, lead), and `observed` the stations' weather at those times."""
+        usual = self.typing.model.climatology[month_of(torch.from_numpy(valid))].numpy()
+        kinds = {"ensemble": self.ensemble, "single_forecast": self.single}
+        said = {
+            name: torch.stack(list(by_start.values())).numpy() for name, by_start in kinds.items()
+        }
+        true = np.full_like(usual, np.nan)
+        for time in np.intersect1d(valid, record.times).tolist():
+            fields = self.typing.fields(record[record.find(np.array([time]))])
+            true[valid == time] = self.typing.probabilities(fields, time).numpy()
+        happened = np.full_like(usual, np.nan) if observed is None else outcomes(observed).numpy()
+        happened[np.isnan(usual)] = np.nan
+        for name, probabilities in (said | {"climatology": usual}).items():
+            for lead in range(valid.shape[1]):
+                keys = {"model": name, "baseline": name != "ensemble", "units": "1"}
+                hours = lead * self.cycling.step / HOUR
+                when = {"stage": "forecast", "lead_hours": hours} if lead else {"stage": "analysis"}
+                arrays = (x[:, lead] for x in (probabilities, true, usual, happened))
+                yield from ({**keys, **when, **row} for row in _scores(*arrays))
+
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("ensemble", "single", "mean_fields")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+
+def _scores(
+    said: np.ndarray, true: np.ndarray, usual: np.ndarray, happened: np.ndarray
+) -> Iterator[dict[str, Any]]:
+    """Each argument is (start, station, event)."""
+    squares = np.square(said - true).reshape(len(said), -1)
+    if (known := np.isfinite(squares).any(1)).any():
+        yield {"metric": "rmse"} | score_cells(estimate(np.sqrt, np.nanmean(squares[known], 1)))
+    for k, event in enumerate(EVENTS):
+        if np.isfinite(seen := happened[..., k]).any():
+            found = brier(said[..., k], usual[..., k], seen)
+            for metric in ("brier", "bss") if np.nansum(seen) >= FEWEST_EVENTS else ("brier",):
+                yield {"metric": metric, "event": event.name} | score_cells(found[metric])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -36,7 +37,7 @@ def fit_forecast(
 ) -> TransitionModel:
     module = model(data.summary)
     data.window = module.window
-    loaders = {
+    loaders: dict[str, Any] = {
         "train_dataloaders": data.train_dataloader(),
         "val_dataloaders": data.val_dataloader(),
     }

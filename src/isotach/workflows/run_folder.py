@@ -90,7 +90,10 @@ class RunFolder:
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         if self.started:
-            self._close(failed=True, keep_progress=kind not in (DivergenceError, InputError))
+            saved = [
+                file for file in self.progress.iterdir() if file.suffix in (".ckpt", ".parquet")
+            ]
+            self._close(failed=True, keep_progress=bool(saved) and kind is not DivergenceError)
 
     def keep(self, *sources: object) -> None:
         """Refuse to replace a run that this job reads from."""

@@ -79,7 +79,8 @@ class Search:
 
     def ask(self) -> list[optuna.Trial]:
         """The next trials, or none if the study has enough. Those of a killed worker come first."""
-        study, trials = self.study, []
+        study = self.study
+        trials: list[optuna.Trial] = []
         with self._alone():
             for trial in study.get_trials(False, [TrialState.RUNNING]):
                 if _was_killed(trial.user_attrs.get("worker")):

@@ -18,8 +18,8 @@ CODES = {1: ("indicatorOfParameter",), 2: ("discipline", "parameterCategory", "p
 
 def open_grib(file: Path, cache: Path) -> list[xr.Dataset]:
     """One dataset for each variable and kind of level."""
-    options = {"indexpath": f"{cache}.{{short_hash}}.idx", "errors": "raise"}
-    parts = []
+    options: dict[str, Any] = {"indexpath": f"{cache}.{{short_hash}}.idx", "errors": "raise"}
+    parts: list[xr.Dataset] = []
     try:
         for keys, messages in _hypercubes(file).items():
             settings = options | {"filter_by_keys": dict(keys)}

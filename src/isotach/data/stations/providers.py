@@ -23,6 +23,13 @@ class Provider(NamedTuple):
     read: Callable[[Table, float | None], Columns]
 
 
+def _whole_number_id(table: Table, digits: int) -> pd.Series:
+    """A spreadsheet takes these ids for numbers."""
+    codes, ids = pd.factorize(table.text("station"))
+    ids = ids.str.removesuffix(".0")
+    return pd.Series(ids.where(~ids.str.isdigit(), ids.str.zfill(digits)).astype(str)[codes])
+
+
 def _synop(table: Table, utc_offset: float | None) -> Columns:
     if utc_offset:
         raise InputError(f"{table.file} is SYNOP, whose times are UTC. Leave utc_offset out.")
@@ -30,6 +37,7 @@ def _synop(table: Table, utc_offset: float | None) -> Columns:
     rain, weather = table.numbers("rr3"), table.numbers("ww")  # WMO table 4677
     known = (weather >= 0) & (weather < 100)
     return {
+        "station": _whole_number_id(table, 5),
         "time": table.times("date")[0],
         "visibility_m": table.numbers("vv"),
         "precip_mm": np.where(rain == -0.1, 0, rain),  # a trace
@@ -71,6 +79,7 @@ def _eccc(table: Table, utc_offset: float | None) -> Columns:
     falling = r"rain|drizzle|(?<!blowing )(?<!drifting )snow|pellet|hail|crystals"
     falling += r"|pluie|bruine|(?<!chasse-)neige|grésil|granules|grêle|cristaux"
     return _present_weather(table, visibility, falling, r"freezing drizzle|bruine[^,]*verglaç") | {
+        "station": _whole_number_id(table, 7),
         "time": time,
         "visibility_m": visibility,
         "precip_mm": table.numbers("precip"),
@@ -82,7 +91,8 @@ def _eccc(table: Table, utc_offset: float | None) -> Columns:
 
 def _asos(table: Table, utc_offset: float | None) -> Columns:
     table.require("valid")
-    time, station = table.times("valid", utc_offset or 0)[0], table.text("station")
+    time = table.times("valid", utc_offset or 0)[0]
+    station = table.text("station").str.normalize("NFKC").str.upper().str.rstrip(".")
     _require_utc(table, time)
     visibility, pressure = MILE * table.numbers("vsby"), 100 * table.numbers("mslp")
     falling = r"(?<!\S)[+-]?(?!vc|bl|dr)[a-z]*?(dz|ra|sn|sg|pl|gr|gs|ic|up)"
@@ -104,7 +114,9 @@ def _asos(table: Table, utc_offset: float | None) -> Columns:
         by_station.falling.transform("sum") > 0
     )
     traces = (
-        table.text("p01i").eq("T").groupby(station).transform("any") if "p01i" in table else False
+        table.text("p01i").isin(["T", "t"]).groupby(station).transform("any")
+        if "p01i" in table
+        else False
     )
     return weather | {
         "time": time,
@@ -113,6 +125,7 @@ def _asos(table: Table, utc_offset: float | None) -> Columns:
         "precip_hours": 1.0,
         "msl_pa": pressure,
         "temperature_k": (table.numbers("tmpf") - 32) / 1.8 + FREEZING_K,
+        "station": station.astype(str),
         "superseded": pd.MultiIndex.from_arrays([station, time]).duplicated("last"),  # corrected
     }
 
