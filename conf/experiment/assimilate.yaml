@@ -3,7 +3,7 @@
 # ERA5 msl (docs/results.md): analysis RMSE at most 0.75 hPa at 25% observed, and 1.8 hPa at 5%.
 defaults:
   - /filter: enkf
-  - /observations: network
+  - /network@observations: default
   - override /workflow: assimilate
   - override /data: fields
   - _self_

@@ -2,7 +2,7 @@
 # Lorenz-96, all observed with R = I. The stochastic EnKF should reach an analysis RMSE of 0.22.
 defaults:
   - /filter: enkf
-  - /observations: network
+  - /network@observations: default
   - override /workflow: lorenz96
   - _self_
 

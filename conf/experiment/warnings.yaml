@@ -3,7 +3,7 @@
 # At 48 h the ensemble's error should be at least 10% below a single forecast's (docs/results.md).
 defaults:
   - /filter: enkf
-  - /observations: network
+  - /network@observations: default
   - override /data: fields
   - override /workflow: warnings
   - _self_

@@ -3,7 +3,7 @@
 defaults:
   - shared/study
   - /filter: enkf
-  - /observations: network
+  - /network@observations: default
   - _self_
 
 workflow:

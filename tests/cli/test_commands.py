@@ -75,7 +75,7 @@ def test_each_config_has_the_defaults_of_its_class(file):
             parameters = {
                 k: v for c in classes for k, v in inspect.signature(c.__init__).parameters.items()
             }
-            for name in (name for name in node if not name.startswith("_")):
+            for name in node.keys() - {"_target_", "_partial_", "defaults"}:
                 default = parameters[name].default
                 assert node[name] == (list(default) if isinstance(default, tuple) else default)
 

@@ -47,6 +47,23 @@ def test_files_cut_by_variable_level_and_overlapping_time_are_joined(tmp_path):
     assert joined.msl.units == "Pa"
 
 
+def test_levels_of_another_kind_are_not_mixed(tmp_path):
+    def write(name, levels, units):
+        part = CLEAN[["air"]].rename(air=name).isel(level=range(len(levels)))
+        part.assign_coords(level=("level", levels, {"units": units})).to_netcdf(
+            tmp_path / f"{name}.nc"
+        )
+
+    write("hgt", [850, 500], "millibar")
+    write("air", [850], "hPa")
+    write("uwnd", [10], "m")
+    fields = isotach.open_fields(f"{tmp_path}/*.nc")
+    assert sorted(fields.level.values) == [500, 850] and "level" not in fields.uwnd.dims
+    write("rhum", [85000], "Pa")
+    with pytest.raises(isotach.InputError, match="has its levels in Pa"):
+        isotach.open_fields(f"{tmp_path}/*.nc")
+
+
 def test_variables_keep_their_own_levels(tmp_path):
     CLEAN[["air"]].to_netcdf(tmp_path / "air.nc")
     CLEAN[["air"]].rename(air="hgt").sel(level=[500]).to_netcdf(tmp_path / "hgt.nc")

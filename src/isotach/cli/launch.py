@@ -42,6 +42,7 @@ def launch(command: str, settings: list[str]) -> None:
         raise InputError("resume=true needs the out= of the run to go on with.")
     flags, settings = saved_config([x for x in settings if not re.match(r"\+*out=", x)])
     is_sweep = "search" in names or bool({"-m", "--multirun"} & set(settings))
+    is_sweep &= not {"--cfg", "-c", "--info", "-i", "--help", "-h"} & set(settings)
     settings = [normalized(x) for x in settings if x not in ("-m", "--multirun")]
     arguments = [*flags, *["-m"] * is_sweep, *settings]
     # Hydra takes its settings in one run, before or after its flags.

@@ -10,6 +10,7 @@ import xarray as xr
 from isotach.data.coordinates import standardize
 from isotach.data.formats.files import open_file
 from isotach.data.formats.runs import by_lead, single_runs, start_of
+from isotach.data.meaning import conversion
 from isotach.errors import InputError, listing
 from isotach.files import Source, find_files
 
@@ -60,19 +61,39 @@ def _told_apart(parts: Parts) -> Parts:
     for _, part in parts:
         for name, field in part.items():
             places[name].add(field.encoding.get("place", ""))
-    return [
-        (
-            file,
-            part.rename(
-                {
-                    k: f"{k}{x.encoding['place']}"
-                    for k, x in part.items()
-                    if len(places[k]) > 1 and x.encoding.get("place")
-                }
-            ),
-        )
-        for file, part in parts
-    ]
+
+    def renamed(part: xr.Dataset) -> xr.Dataset:
+        shared = {
+            name: x.encoding.get("place") for name, x in part.items() if len(places[name]) > 1
+        }
+        return part.rename({name: f"{name}{place}" for name, place in shared.items() if place})
+
+    return [(file, renamed(part)) for file, part in parts]
+
+
+def _with_like_levels(parts: Parts) -> Parts:
+    """Files that are joined need levels of one kind. PSL's lone 2 m and 10 m are dropped."""
+    kinds = {
+        (name, *np.ravel(x.coords.get("level", [])))
+        for _, part in parts
+        for name, x in part.items()
+    }
+    like, units = [], ""
+    for file, part in parts:
+        own = part.level.attrs.get("units", "") if "level" in part.coords else None
+        if own == "m" and part.level.size == 1 and len(kinds) > 1 and _has_other_levels(parts):
+            part = part.squeeze("level", drop=True) if part.level.ndim else part.drop_vars("level")
+        elif own is not None:
+            units = units or own
+            if own and conversion(f"The level of {file}", own, units) != (1, 0):
+                raise InputError(f"{file} has its levels in {own}, and another file in {units}.")
+            part = part if part.level.ndim or len(kinds) == 1 else part.expand_dims("level", -3)
+        like.append((file, part))
+    return like
+
+
+def _has_other_levels(parts: Parts) -> bool:
+    return any("level" in part.coords and part.level.attrs.get("units") != "m" for _, part in parts)
 
 
 def in_time_order(fields: xr.Dataset) -> xr.Dataset:
@@ -94,14 +115,7 @@ def _join(parts: Parts) -> xr.Dataset:
     (first_file, first), *_ = parts
     pieces: dict[str, dict[tuple[float, ...], list[xr.Dataset]]] = defaultdict(dict)
     units: dict[str, object] = {}
-    kinds = {
-        (name, *np.ravel(x.coords.get("level", [])))
-        for _, part in parts
-        for name, x in part.items()
-    }
-    for file, part in parts:
-        if "level" in part.coords and not part.level.ndim and len(kinds) > 1:
-            part = part.expand_dims("level", -3)
+    for file, part in _with_like_levels(parts):
         if "time" not in part.dims:
             raise InputError(f"{file} has no time dimension to join it by.")
         if not all(_same_axis(part[name], first[name]) for name in ("lat", "lon")):

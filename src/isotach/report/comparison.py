@@ -219,6 +219,8 @@ def _curves(scores: pd.DataFrame, comparison: Comparison) -> Iterator[tuple[str,
                 panel.plot(x[points.index], points.value, ".", color=_style(k)["color"], alpha=0.4)
                 panel.plot(x[lowest.index], lowest.value, **_style(k), label=plain(model))
             panel.set(xlabel=plain(name), xscale="log" if x.max() > 30 * x.min() > 0 else "linear")
+            if own.value.max() > 5 * own.value.min() > 0:
+                panel.set_yscale("log")
         axes[0, 0].set_ylabel(plain(column_titles(first).iloc[0]))
         yield "By setting, with a line through the best", _with_legend(figure, axes[0])
 

@@ -31,12 +31,15 @@ def map_rows(
             bottom = 1 - (j + 1) * height / total
             panel = figure.add_axes((left, bottom + 0.72 / total, width, (height - 1.05) / total))
             mesh = panel.pcolormesh(grid.eastward, grid.lat, field, **_scale(name, fields))
-            panel.set_title(plain(name), size=10, y=1.0)
+            panel.set_title(plain(name), size=10 if columns < 6 else 8, y=1.0)
             if on_earth:
                 _decorate(panel, lines, ticks=6 if columns < 4 else 3)
+                panel.tick_params(labelleft=columns < 5)
             else:
                 panel.set(xticks=[], yticks=[])
-            bar = figure.add_axes((left, bottom + 0.34 / total, 0.8 * width, 0.09 / total))
+            bar = figure.add_axes(
+                (left, bottom + 0.34 / total, (0.8 if columns < 6 else 0.68) * width, 0.09 / total)
+            )
             ticks = MaxNLocator(4 if columns < 4 else 3)
             figure.colorbar(mesh, bar, orientation="horizontal", ticks=ticks, format="%g")
             bar.tick_params(labelsize=8)

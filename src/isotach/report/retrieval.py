@@ -98,5 +98,5 @@ def _spectra(verification: Verification) -> Figure:
             panel.minorticks_off()
             panel.set_xticks(ticks := 2 * 4 ** np.arange(np.log2(side) // 2 + 1), map(int, ticks))
             panel.set_xlim(2 * side, 2)
-    axes[0, 0].legend(frameon=False, fontsize=8)
+    axes[0, 0].legend(frameon=False, fontsize=7, loc="lower left", labelspacing=0.2)
     return figure

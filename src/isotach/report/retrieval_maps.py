@@ -76,8 +76,7 @@ def _side_by_side(given: Maps, maps: Maps, rivals: list[str]) -> list[Maps]:
 
 
 def _add_animation(report: Report, verification: Verification, rivals: list[str]) -> None:
-    summary, frames = verification.summary, []
-    grids = []
+    summary, frames, grids = verification.summary, [], []
     for case in verification.shown:
         grid, fields = _on_map(verification, case)
         names = [name for name in ("truth", *rivals, f"{rivals[0]} member") if name in fields]

@@ -40,11 +40,8 @@ class Verification(LightningModule):
         perception: Perception | None = None,
     ) -> None:
         super().__init__()
-        self.models, self.first, self.summary = (
-            nn.ModuleList(models),
-            [models[0]],
-            models[0].summary,
-        )
+        self.models, self.summary = nn.ModuleList(models), models[0].summary
+        self.unknown, self.to_unit_range = models[0].unknown, models[0].to_unit_range
         self.rivals, self.pairs, self.chosen, self.perception = rivals, pairs, chosen, perception
         self.transform = CosineTransform(self.summary.shape)
         self.cases: dict[tuple[str, str, str], Cases] = {}  # by rival, stage and kind of term
@@ -62,42 +59,28 @@ class Verification(LightningModule):
         return self.pairs.loader(batch_size=size, sampler=self.chosen.tolist())
 
     def test_step(self, pairs: Pairs, _: int) -> None:
-        (model,) = self.first
-        scored, truth = model.unknown(pairs.inputs), pairs.targets
-        weights = pairs.areas * scored
-        weights = weights / weights.mean((2, 3), keepdim=True).clamp(min=1e-12)
+        scored, truth = self.unknown(pairs.inputs), pairs.targets
         self._keep(pairs, "truth", "estimate", "spectra", power=self.transform.power(truth))
         self._look(pairs, "truth", "estimate", truth)
-        self._show(pairs, inputs=pairs.inputs, truth=truth)
+        self._show(pairs, {"inputs": pairs.inputs, "truth": truth})
         for name, estimator in self.rivals.items():
             members = estimator(pairs.inputs)
             if not members.isfinite().all():
                 raise DivergenceError(f"The estimates of {name} are not finite.")
-            stages = {"estimate": members.mean(0)}
-            ensemble = {}
-            if (count := len(members)) > 1:
-                stages["member"] = members[0]
-                ensemble["variance"] = area_mean(members.var(0), weights) * (count + 1) / count
-                ensemble["crps"] = fair_crps(members, truth, weights=weights)
-                self._show(
-                    pairs, **{f"{name} member": members[0], f"{name} spread": members.std(0)}
-                )
-            self._show(pairs, **{name: stages["estimate"]})
-            for stage, fields in stages.items():
-                errors = {"squared": (fields - truth).square(), "absolute": (fields - truth).abs()}
-                terms = {term: area_mean(error, weights) for term, error in errors.items()}
-                is_ensemble = stage == "estimate"
-                self._keep(
-                    pairs, name, stage, "physical", **terms, **(ensemble if is_ensemble else {})
-                )
-                power = self.transform.power(fields[None] if is_ensemble else members).mean(0)
-                self._keep(pairs, name, stage, "spectra", power=power)
-                self._score_images(pairs, name, stage, fields, scored)
+            stages = {"estimate": members} | ({"member": members[:1]} if len(members) > 1 else {})
+            for stage, own in stages.items():
+                self._keep(pairs, name, stage, "physical", **_physical_terms(own, pairs, scored))
+                self._score_images(pairs, name, stage, mean := own.mean(0), scored)
+                power = self.transform.power(members if stage == "member" else mean[None])
+                self._keep(pairs, name, stage, "spectra", power=power.mean(0))
+            self._show(pairs, {name: members.mean(0)})
+            if len(members) > 1:
+                self._show(pairs, {f"{name} member": members[0], f"{name} spread": members.std(0)})
 
     def _score_images(
         self, pairs: Pairs, name: str, stage: str, fields: Tensor, scored: Tensor
     ) -> None:
-        image, true_image = map(self.first[0].to_unit_range, (fields, pairs.targets))
+        image, true_image = map(self.to_unit_range, (fields, pairs.targets))
         terms = image_scores(image, true_image, scored=scored)
         if self.perception is not None:
             with in_bfloat16(self.device):
@@ -115,7 +98,7 @@ class Verification(LightningModule):
     def _look(self, pairs: Pairs, name: str, stage: str, fields: Tensor) -> None:
         if self.perception is not None:
             with in_bfloat16(self.device):
-                features = self.perception.features(self.first[0].to_unit_range(fields))
+                features = self.perception.features(self.to_unit_range(fields))
             self._keep(pairs, name, stage, "features", features=features)
 
     def _keep(self, pairs: Pairs, name: str, stage: str, kind: str, **terms: Tensor) -> None:
@@ -123,7 +106,7 @@ class Verification(LightningModule):
             self.cases[name, stage, kind] = Cases()
         self.cases[name, stage, kind].update(pairs.cases, **terms)
 
-    def _show(self, pairs: Pairs, **fields: Tensor) -> None:
+    def _show(self, pairs: Pairs, fields: Mapping[str, Tensor]) -> None:
         for k, case in enumerate(pairs.cases.tolist()):
             if case in self.shown:
                 own = {name: values[k].cpu().clone() for name, values in fields.items()}
@@ -184,6 +167,20 @@ class Verification(LightningModule):
         for metric, term in self.terms(name, stage, "wind").items():
             figure = estimate(np.positive, term, groups=groups)
             yield _row(None, metric, targets[self.summary.wind[0]].units, figure)
+
+
+def _physical_terms(members: Tensor, pairs: Pairs, scored: Tensor) -> dict[str, Tensor]:
+    weights, count = pairs.areas * scored, len(members)
+    weights = weights / weights.mean((2, 3), keepdim=True).clamp(min=1e-12)
+    error = members.mean(0) - pairs.targets
+    terms = {
+        "squared": area_mean(error.square(), weights),
+        "absolute": area_mean(error.abs(), weights),
+    }
+    if count > 1:
+        terms["variance"] = area_mean(members.var(0), weights) * (count + 1) / count
+        terms["crps"] = fair_crps(members, pairs.targets, weights=weights)
+    return terms
 
 
 def _row(label: str | None, metric: str, units: str, figure: np.ndarray) -> dict[str, Any]:

@@ -126,16 +126,10 @@ def _filled(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
     summary, trained = model.summary, fields_summary(model.summary).layout
     fields = in_terms_of(trained, fields)
     grid = Layout.of(fields, trained.variables).grid
-    if (
-        not np.allclose(grid.spacing, summary.spacing, 0.02)
-        or min(np.subtract(grid.shape, summary.shape)) < 0
-    ):
-        raise InputError(
-            "The model needs at least {}×{} points of {:.3g}°×{:.3g}°; ".format(
-                *summary.shape, *summary.spacing
-            )
-            + f"the data's grid is {grid}."
-        )
+    fits = all(side >= patch for side, patch in zip(grid.shape, summary.shape, strict=True))
+    if not fits or not np.allclose(grid.spacing, summary.spacing, 0.02):
+        needed = "{}×{} points of {:.3g}°×{:.3g}°".format(*summary.shape, *summary.spacing)
+        raise InputError(f"The model needs at least {needed}; the data's grid is {grid}.")
     layout = Layout(trained.channels, grid, trained.level_attrs)
     for time in tracked(range(fields.sizes["time"]), "Filling"):
         exact = layout.stack(part := fields.isel(time=[time]), np.float64)

@@ -72,8 +72,8 @@ def evaluate_retrieval(
         run.keep(file)
         _require_same_task(model, next(iter(models.values()), model), data, file)
         folder = file if file.is_dir() else file.parent
-        name = model.name if model.name not in models else f"{model.name} {folder}"
-        models[name] = model
+        names = model.name, f"{model.name} {folder.name}", f"{model.name} {file}"
+        models[next((name for name in names if name not in models), names[-1])] = model
     data = data.conformed_to(next(iter(models.values())).summary)
     data.require_unseen(period)
     if not run.writes:
