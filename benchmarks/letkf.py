@@ -1,23 +1,28 @@
 """One LETKF analysis by `isotach.analyse`, beside DAPPER's, and on large grids. Simulated fields.
 
 python benchmarks/letkf.py
+
+The first table is 73×144 with 100 members and 50% observed. DAPPER gets one process for each
+core, and the difference from its float64 increment is relative to the largest. The second table
+has 40 members and an error equal to the spread.
 """
 
+import contextlib
+import io
 import multiprocessing
-import resource
 import time
 
 import numpy as np
 import torch
 from analysis import problem
-from timing import median_time, print_header
+from timing import median_time, peak_gigabytes, print_header
 
 import isotach
 from isotach.assimilation.localization import gaspari_cohn
 from isotach.geo.geometry import Sphere
 from isotach.geo.grid import Grid
 
-CUTOFF_KM = 1000  # about 50 observations a point
+CUTOFF_KM = 880  # about 50 observations a point
 LARGE = [(181, 360), (361, 720), (721, 1440)]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -31,7 +36,8 @@ def local_tapers(ensemble, table):
 
 def dapper_part(points):
     """DAPPER's own local analyses, one for each point. Its tapers are ready, and not timed."""
-    from dapper.da_methods.ensemble import local_analyses
+    with contextlib.redirect_stdout(io.StringIO()):  # it greets with advice on plotting
+        from dapper.da_methods.ensemble import local_analyses
     from dapper.tools.matrices import CovMat
     from threadpoolctl import threadpool_limits
 
@@ -68,7 +74,7 @@ def large(rows, columns, method):
     ensemble, table, _ = problem(rows, columns, 40, 100_000 / (721 * 1440), 1)
     cutoff = 250 * 720 / (rows - 1)
     seconds, _ = median_time(1, isotach.analyse, ensemble, table, method, cutoff, 0, DEVICE)
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    gigabytes = peak_gigabytes()
     return (
         f"| {rows}×{columns} | {len(table):,} | {method} | {seconds:.1f} s | {gigabytes:.1f} GB |"
     )

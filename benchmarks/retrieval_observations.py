@@ -2,21 +2,26 @@
 
 python benchmarks/retrieval_observations.py RUN_OF_CDDPM
 
-The background is 100 training frames. A factor on the errors is chosen for each kind of error
-on validation storms, since neighbouring retrievals err together.
+There are two backgrounds of 100 members. One is the training climate, which the retrieval itself
+already draws on. The other stands for a forecast: the truth with a smooth, independent error.
+A factor on the errors is chosen for each case on validation storms.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 import torch
+import xarray as xr
+from scipy.ndimage import gaussian_filter
 from timing import print_header
 
 import isotach
 from isotach.data.pairs.datamodule import PairsDataModule
 from isotach.workflows.estimate import estimate, observation_table
 
-WINDS, THIN, CUTOFF_KM, FACTORS = ["u10", "v10"], 4, 700, (0.5, 1, 2, 4)
+WINDS, THIN, CUTOFF_KM, FACTORS = ["u10", "v10"], 4, 700, (0.25, 0.5, 1, 2, 4)
+FORECAST_ERROR = 2.5  # m/s
 
 
 def on_grid(samples):
@@ -24,11 +29,21 @@ def on_grid(samples):
     return own.assign_coords(lat=samples.lat.values[0], lon=samples.lon.values[0]).load()
 
 
-def error(climate, truth, table):
+def forecast(truth, seed):
+    """Its mean errs as its members spread."""
+    noise = np.random.default_rng(seed).normal(size=(len(WINDS), 101, *truth.u10.shape))
+    noise = gaussian_filter(noise, (0, 0, 5, 5), mode="wrap")
+    noise *= FORECAST_ERROR / noise.std()
+    errors = zip(WINDS, noise[:, :1] + noise[:, 1:], strict=True)
+    return xr.Dataset({k: (("member", "lat", "lon"), x) for k, x in errors}) + truth
+
+
+def error(background, truth, table):
     squares = []
     for k, (_, own) in enumerate(table.groupby("time", sort=False)):
-        mean = isotach.analyse(climate, own, "denkf", CUTOFF_KM).mean("member")
-        squares.append(float(((mean - truth.isel(member=k)) ** 2).to_array().mean()))
+        ensemble = background(true := truth.isel(member=k), k)
+        mean = isotach.analyse(ensemble, own.dropna(), "denkf", CUTOFF_KM).mean("member")
+        squares.append(float(((mean - true) ** 2).to_array().mean()))
     return np.sqrt(np.mean(squares))
 
 
@@ -43,17 +58,18 @@ def main(ckpt):
         cases[period] = on_grid(samples), table
     constant = np.sqrt((cases["val"][1].error ** 2).mean())
 
-    def score(period, own_spread, factor):
+    def score(period, background, own_spread, factor):
         truth, table = cases[period]
         errors = factor * (table.error if own_spread else constant)
-        return error(climate, truth, table.assign(error=errors))
+        return error(background, truth, table.assign(error=errors))
 
-    print_header("observation error", "factor", "wind RMSE (m/s)")
-    background = ((climate.mean("member") - cases["test"][0]) ** 2).to_array().mean() ** 0.5
-    print(f"| no observations | | {float(background):.3f} |")
-    for name, own_spread in {"one constant": False, "the predicted spread": True}.items():
-        factor = min(FACTORS, key=lambda factor, own=own_spread: score("val", own, factor))
-        print(f"| {name} | {factor} | {score('test', own_spread, factor):.3f} |")
+    print_header("background", "no observations", "one constant error", "the predicted spread")
+    for name, background in {"climate": lambda *_: climate, "forecast": forecast}.items():
+        cells = [f"{score('test', background, False, np.nan):.3f}"]
+        for own_spread in (False, True):
+            factor = min(FACTORS, key=partial(score, "val", background, own_spread))
+            cells.append(f"{score('test', background, own_spread, factor):.3f} (×{factor})")
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ them. The cycles are the run's own, without baselines or further forecasts.
 import contextlib
 import io
 import multiprocessing
-import resource
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +17,7 @@ import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
-from timing import median_time, print_header
+from timing import median_time, peak_gigabytes, print_header
 
 import isotach
 from isotach.data.datamodule import FieldsDataModule
@@ -101,12 +100,12 @@ def cycles(folder):
 def measured(title, job, *arguments):
     with contextlib.redirect_stdout(io.StringIO()):
         seconds, remark = job(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = peak_gigabytes()
     print(f"| {title} | {seconds:.1f} s{remark} | {peak:.1f} GB |", flush=True)
 
 
 def in_new_process(*arguments):
-    process = multiprocessing.get_context("forkserver").Process(target=measured, args=arguments)
+    process = multiprocessing.get_context("spawn").Process(target=measured, args=arguments)
     process.start()
     process.join()
 

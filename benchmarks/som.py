@@ -1,6 +1,6 @@
 """`isotach.SOM` beside XPySom, MiniSom and torchsom, on simulated smooth fields.
 
-pip install '.[peers]' && python benchmarks/som.py
+python benchmarks/som.py
 
 All run 20 epochs, ending at a neighbourhood width of one neuron, and one function scores all.
 """

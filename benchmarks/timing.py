@@ -1,4 +1,6 @@
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +12,11 @@ def median_time(repeats, function, *arguments, **options):
         result = function(*arguments, **options)
         seconds.append(time.perf_counter() - start)
     return np.median(seconds), result
+
+
+def peak_gigabytes():
+    """Of this process alone. `resource` would also count the process that started it."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
 
 
 def print_header(*names):

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 TOLERANCE = 1e-3  # on a pessimistic estimate of the relative error
-FLOAT32_CONDITION = 2000
+FLOAT32_CONDITION = 4000
 NEGLIGIBLE = 1e-7  # an observation's tapered weight, beside the background's
-POINTS_PER_SOLVE = 128
-EIGH_COST = 1500  # for an n×n matrix, in n² multiplications of a large matrix product
+POINTS_PER_SOLVE = 32
+EIGH_COST = 1100  # for an n×n matrix, in n² multiplications of a large matrix product
 
 
 def transform_functions(eigenvalues: Tensor) -> Tensor:
@@ -90,11 +90,14 @@ def _by_eigenvalues(s: Tensor, taper: Tensor, z: Tensor) -> list[Tensor]:
         whole = gains.new_zeros(2, len(chosen), near, z.shape[2])
         return whole.scatter_(2, index[None, ..., None].expand_as(gains), gains)
 
-    order = counts.argsort()
+    order = counts.argsort(descending=True)
     if s.is_cpu:  # LAPACK takes one small matrix at a time, on one core
         solve = torch.inference_mode(torch.is_inference_mode_enabled())(solve)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            gains = torch.cat(list(pool.map(solve, order.split(POINTS_PER_SOLVE))), 1)
+        cores = torch.get_num_threads()
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            parts = list(pool.map(solve, order.split(POINTS_PER_SOLVE)))
+        torch.set_num_threads(cores)  # threads that start later would inherit the 1
+        gains = torch.cat(parts, 1)
     else:
-        gains = torch.cat([solve(chosen) for chosen in order.split(32 * POINTS_PER_SOLVE)], 1)
+        gains = torch.cat([solve(chosen) for chosen in order.split(128 * POINTS_PER_SOLVE)], 1)
     return list(gains[:, order.argsort()].unflatten(1, (tiles, points)).movedim(4, 2).flatten(2, 3))

@@ -1,9 +1,10 @@
 """Tapers that damp the covariance between distant places."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, islice, product
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import torch
@@ -14,7 +15,8 @@ from isotach.geo.geometry import Geometry
 from isotach.ranks import Ranks
 
 LONGEST_CUTOFF_KM = 20_000  # up to half a circle, the taper is positive definite (Gneiting 2013)
-TILE_ROWS, TILE_COLUMNS, TILES_AT_ONCE = 8, 8, {"cpu": 24, "cuda": 256}
+TILE_POINTS, TILES_AT_ONCE = 64, {"cpu": 24, "cuda": 256}
+TILE_ROWS = {60: 8, 78: 4, 91: 2}  # by latitude, so that tiles are about square on the Earth
 
 
 def gaspari_cohn(distance: Tensor, cutoff: float) -> Tensor:
@@ -37,6 +39,7 @@ class Strip(NamedTuple):
 
     rows: slice
     columns: slice
+    width: int  # of a tile
     near: Tensor  # (tile, near)
     taper: Tensor  # (tile, near, point)
 
@@ -49,20 +52,20 @@ class Strip(NamedTuple):
 
     def read(self, fields: Tensor) -> Tensor:
         """(sample, layer, lat, lon) → (tile, sample, layer, point)."""
-        return _tiled(fields[..., self.rows, self.columns])
+        return _tiled(fields[..., self.rows, self.columns], self.width)
 
     def write(self, fields: Tensor, tiles: Tensor) -> None:
         """The inverse of `read`."""
         target = fields[..., self.rows, self.columns]
-        strip = tiles.unflatten(-1, (-1, TILE_COLUMNS)).movedim(0, -2).flatten(-2)
+        strip = tiles.unflatten(-1, (-1, self.width)).movedim(0, -2).flatten(-2)
         target.copy_(strip[..., : target.shape[-1]])
 
 
-def _tiled(strip: Tensor) -> Tensor:
+def _tiled(strip: Tensor, width: int) -> Tensor:
     """(a, b, rows, columns) → (tile, a, b, point). A short last tile repeats its edge."""
-    if missing := -strip.shape[-1] % TILE_COLUMNS:
+    if missing := -strip.shape[-1] % width:
         strip = functional.pad(strip, (0, missing, 0, 0), mode="replicate")
-    return strip.unflatten(-1, (-1, TILE_COLUMNS)).movedim(-2, 0).flatten(-2)
+    return strip.unflatten(-1, (-1, width)).movedim(-2, 0).flatten(-2)
 
 
 @dataclass(frozen=True)
@@ -113,23 +116,30 @@ class Localization:
         """
         return self.geometry.distance(positions, self.grid_positions[0, :1].to(positions))[:, 0]
 
+    def _blocks(self, tiles: int) -> Iterator[tuple[slice, slice, int]]:
+        """The rows and columns of each strip, and the width of its tiles."""
+        lat, columns, row = abs(self.geometry.grid.lat), self.geometry.grid.shape[1], 0
+        while row < len(lat):
+            height = next(n for limit, n in TILE_ROWS.items() if lat[row : row + n].max() <= limit)
+            width = math.ceil(columns / math.ceil(columns * height / TILE_POINTS))  # pads least
+            for column in range(0, columns, width * tiles):
+                yield slice(row, row + height), slice(column, column + width * tiles), width
+            row += height
+
     def strips(self, positions: Tensor, dtype: torch.dtype) -> Iterator[Strip]:
         """Every part of the grid of this rank that `positions`, in sweep order, can reach."""
         sweep, grid = self.sweep(positions).contiguous(), self.grid_positions.to(positions)
-        width = TILE_COLUMNS * TILES_AT_ONCE[positions.device.type]
-        corners = product(range(0, len(grid), TILE_ROWS), range(0, grid.shape[1], width))
-        for row, column in islice(corners, self.ranks.rank, None, self.ranks.count):
-            rows, columns = slice(row, row + TILE_ROWS), slice(column, column + width)
-            points = _tiled(grid[None, rows, columns].movedim(-1, 1))[:, 0].mT  # (tile, point, dim)
+        blocks = self._blocks(TILES_AT_ONCE[positions.device.type])
+        for rows, columns, width in islice(blocks, self.ranks.rank, None, self.ranks.count):
+            points = _tiled(grid[None, rows, columns].movedim(-1, 1), width)[:, 0].mT
             reached = self.sweep(points.flatten(0, 1)).aminmax()
             limits = torch.stack([reached.min - self.cutoff, reached.max + self.cutoff])
             first, last = torch.searchsorted(sweep, limits).tolist()
-            centres = points[
-                :, points.shape[1] // TILE_COLUMNS // 2 * TILE_COLUMNS + TILE_COLUMNS // 2
-            ]
+            centres = points[:, points.shape[1] // width // 2 * width + width // 2]
             radii = self.geometry.distance(centres[:, None], points).amax(2)
             gaps = self.geometry.distance(centres, positions[first:last]) - radii
             # Tiles with fewer neighbours are filled up with observations whose taper is zero.
             if most := int((gaps < self.cutoff).sum(1).max()):
                 near = first + gaps.topk(most, largest=False, sorted=False).indices
-                yield Strip(rows, columns, near, self.between(positions[near], points, dtype))
+                taper = self.between(positions[near], points, dtype)
+                yield Strip(rows, columns, width, near, taper)

@@ -14,7 +14,7 @@ from isotach.errors import require_between, require_count, require_positive
 from isotach.geo.geometry import Sphere
 from isotach.maptyping.features import MapFeatures
 from isotach.maptyping.model import EventModel
-from isotach.nn.training import set_learning_rates, share_done
+from isotach.nn.training import dropped, set_learning_rates, share_done
 
 # Milder thresholds are common, and teach the network where the rare ones lie.
 LADDER = (
@@ -169,9 +169,7 @@ class StationNetwork(EventModel):
         set_learning_rates(optimizer, share_done(self.trainer), decay=1.0)
 
     def _dropped(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return x
-        return x * (torch.rand_like(x) >= self.dropout) / (1 - self.dropout)
+        return dropped(x, self.dropout * self.training)
 
 
 def _regions(summary: StationSummary, region_km: float) -> Tensor:

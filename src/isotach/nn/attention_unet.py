@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from isotach.nn.padding import pad_to_multiple
+from isotach.nn.training import dropped
 from isotach.nn.unet import zeroed
 
 MULTIPLIERS, BLOCKS, HEAD_WIDTH = (1, 2, 4, 8), 2, 32
@@ -36,8 +37,9 @@ class Block(nn.Module):
         h = self.first(self.resample(functional.silu(self.norm(x))))
         scale, shift = self.modulation(code)[..., None, None].chunk(2, 1)
         h = functional.silu(torch.addcmul(shift, self.second_norm(h), 1 + scale))
-        h = self.second(functional.dropout(h, self.dropout, self.training))
-        return self.shortcut(self.resample(x)) + h
+        return self.shortcut(self.resample(x)) + self.second(
+            dropped(h, self.dropout * self.training)
+        )
 
 
 class Attention(nn.Module):

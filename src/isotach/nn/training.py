@@ -26,6 +26,11 @@ def in_bfloat16(device: torch.device, wanted: bool = True) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, wanted and has_fast_bfloat16(device))
 
 
+def dropped(x: Tensor, share: float) -> Tensor:
+    """Dropout. torch's own draws its mask several times more slowly on a CPU."""
+    return x * ((torch.rand_like(x) >= share).to(x.dtype) / (1 - share)) if share else x
+
+
 def require_widths(name: str, widths: object) -> None:
     if not isinstance(widths, Sequence) or not widths:
         raise InputError(f"{name} must be a list such as [32,48,64]; got {widths!r}.")
