@@ -10,19 +10,23 @@ from isotach.report.page import Report
 
 # Each job's folder: its title, its command and its settings.
 JOBS = {
-    "forecast": ("Forecast model", "train", "trainer.max_epochs=4"),
+    "forecast": (
+        "Forecast model",
+        "train",
+        "trainer.max_epochs=3 data.epoch_batches=100 max_lead_hours=72",
+    ),
     "assimilate": (
         "Ensemble Kalman filter",
         "evaluate",
-        "observations.fraction=0.03 max_lead_hours=12",
+        "observations.fraction=0.03 max_lead_hours=12 cycles=40",
     ),
     "retrieval": (
         "Satellite retrieval",
         "train",
-        "trainer.max_epochs=6 model.members=8 cases=48 perceptual=false",
+        "trainer.max_epochs=5 model.members=8 cases=80 perceptual=false",
     ),
-    "maptyping": ("Map typing", "train", "trainer.max_epochs=5"),
-    "warnings": ("From observations to warnings", "evaluate", "cycles=120"),
+    "maptyping": ("Map typing", "train", "trainer.max_epochs=5 baselines=[gradient_som,analogues]"),
+    "warnings": ("From observations to warnings", "evaluate", "cycles=100"),
 }
 
 

@@ -75,7 +75,7 @@ def chain(
         data = FieldsDataModule(
             cached_atmosphere(SIMULATED_DAYS),
             variables=None if ckpt else stations.variables,
-            epoch_batches=200,
+            epoch_batches=100,
         )
         weather = stations.reports if weather is None else weather
         small = SMALL_TRAINING | dict(trainer or {})
