@@ -22,7 +22,7 @@ def open_grib(file: Path, cache: Path) -> list[xr.Dataset]:
     parts: list[xr.Dataset] = []
     try:
         for keys, messages in _hypercubes(file).items():
-            settings = options | {"filter_by_keys": dict(keys)}
+            settings: dict[str, Any] = options | {"filter_by_keys": dict(keys)}
             cube = xr.open_dataset(
                 file, engine="cfgrib", decode_timedelta=True, cache=False, **settings
             )
