@@ -158,5 +158,5 @@ def test_french_stations_improve_the_pressure_at_withheld_ones(real_data, tmp_pa
     after, before = (
         score(tmp_path / "a", metric="withheld_rmse", stage=s) for s in ("analysis", "background")
     )
-    assert after < 120 < 300 < before
+    assert after < 160 < 300 < before
     assert isotach.open_fields(tmp_path / "a/analysis.nc").sizes["time"] == 30

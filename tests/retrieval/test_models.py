@@ -89,7 +89,7 @@ def test_models_are_scored_side_by_side_but_not_on_their_own_storms(
         "experiment=retrieval",
         f"ckpt=[{storm_runs('cddpm')},{storm_runs('cnn')}]",
     )
-    run(*command, f"data.path={storms_file}", "cases=12", f"out={tmp_path}/a")
+    run(*command, f"data.path={storms_file}", "cases=24", f"out={tmp_path}/a")
     scores = pd.read_csv(tmp_path / "a/scores.csv")
     assert list(scores.model.unique()) == ["cddpm", "cnn", "climatology"] and "fid" not in set(
         scores.metric
