@@ -1,4 +1,4 @@
-"""Whole commands in a new process, on simulated data, with how much of each is start-up.
+"""Whole commands in a new process, on simulated data, beside the imports that most begin with.
 
 python benchmarks/commands.py
 

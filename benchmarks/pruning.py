@@ -2,7 +2,7 @@
 
 python benchmarks/pruning.py
 
-Each search has 14 trials of at most 20 epochs, on a 24×32 cut of 60 days.
+Each search has 14 trials of up to 100 epochs, as in the thesis, on a 24×32 cut of 60 days.
 """
 
 import contextlib
@@ -13,10 +13,11 @@ from tempfile import TemporaryDirectory
 import optuna
 from timing import median_time, print_header
 
+import isotach.workflows.forecast as _  # noqa: F401  (so that the first search does not pay for it)
 from isotach.cli.main import main as isotach
 from isotach.data.simulated.atmosphere import cached_atmosphere
 
-SEARCH = "train model=thesis search=thesis search.trials=14 trainer.max_epochs=20"
+SEARCH = "train model=thesis search=thesis search.trials=14"
 
 
 def main(folder):
