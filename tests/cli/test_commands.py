@@ -158,3 +158,17 @@ def test_the_scripts_are_the_commands():
             [sys.executable, ROOT / f"{command}.py", "--help"], capture_output=True
         )
         assert f"Usage: isotach {command}".encode() in result.stdout
+
+
+def test_a_model_of_ones_own_is_trained_and_loaded_by_its_class(waves_file, tmp_path, monkeypatch):
+    source = "from isotach.forecast.unet import UNetForecaster\nclass Mine(UNetForecaster): ..."
+    (tmp_path / "mine.py").write_text(source)
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/mine.yaml").write_text("_target_: mine.Mine\n_partial_: true\nwidths: [4]")
+    monkeypatch.syspath_prepend(tmp_path)
+    data, out = f"data.path={waves_file}", tmp_path / "a"
+    run("train", "--config-dir", tmp_path, "model=mine", data, "trainer.max_steps=2", f"out={out}")
+    with pytest.raises(SystemExit, match="Name its class"):
+        run("evaluate", data, f"ckpt={out}", f"out={tmp_path}/b")
+    run("evaluate", data, f"ckpt={out}", "model_class=mine.Mine", f"out={tmp_path}/b")
+    assert (tmp_path / "b/scores.csv").read_text() == (out / "scores.csv").read_text()
