@@ -1,1 +1,1 @@
-_target_: isotach.workflows.tracking.TensorBoard
+_target_: isotach.runs.tracking.TensorBoard

@@ -1,4 +1,4 @@
-_target_: isotach.workflows.tracking.WeightsAndBiases
+_target_: isotach.runs.tracking.WeightsAndBiases
 project: isotach
 entity: null
 offline: true # false sends the run to your account

@@ -8,9 +8,9 @@ _HOMES = {
     "InputError": "isotach.errors",
     "SOM": "isotach.maptyping.som",
     "analyse": "isotach.assimilation.labelled",
-    "load": "isotach.workflows.checkpoint",
-    "open_fields": "isotach.data.fields",
-    "open_observations": "isotach.data.stations.reports",
+    "load": "isotach.runs.checkpoint",
+    "open_fields": "isotach.data.grids.fields",
+    "open_observations": "isotach.data.tables.reports",
 }
 __all__ = list(_HOMES)
 

@@ -9,19 +9,19 @@ from samples import run, score, waves
 
 import isotach
 from isotach.assimilation.callback import Assimilation, Cycled
+from isotach.assimilation.covariances.inflation import AdaptiveInflation, inflate
+from isotach.assimilation.covariances.model_error import ModelError
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import enkf_update
 from isotach.assimilation.experiment import Experiment
-from isotach.assimilation.inflation import AdaptiveInflation, inflate
 from isotach.assimilation.localization import Localization
-from isotach.assimilation.model_error import ModelError
 from isotach.assimilation.networks import Network
 from isotach.data.datamodule import FieldsDataModule
 from isotach.errors import DivergenceError, InputError
 from isotach.forecast.transition import Persistence
 from isotach.geo.geometry import Sphere
 from isotach.geo.grid import Grid
-from isotach.workflows.trainer import quiet_trainer
+from isotach.runs.trainer import quiet_trainer
 
 
 class Drift(torch.nn.Module):

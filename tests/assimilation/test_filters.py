@@ -12,17 +12,20 @@ from scipy import linalg
 from updates import BOX, GLOBE, as_columns, noise_of_seed, problem
 
 import isotach
-from isotach.assimilation import local_gains
 from isotach.assimilation.callback import Assimilation
+from isotach.assimilation.covariances.inflation import (
+    relax_to_prior_perturbations,
+    relax_to_prior_spread,
+)
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import anomalies, denkf_update, enkf_update
 from isotach.assimilation.filters import EnKF
-from isotach.assimilation.inflation import relax_to_prior_perturbations, relax_to_prior_spread
-from isotach.assimilation.letkf import letkf_update, rotated
 from isotach.assimilation.localization import Localization
-from isotach.assimilation.modified_cholesky import modified_cholesky_update
-from isotach.assimilation.observations import Observations
-from isotach.assimilation.thesis import thesis_update
+from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.updates import local_gains
+from isotach.assimilation.updates.letkf import letkf_update, rotated
+from isotach.assimilation.updates.modified_cholesky import modified_cholesky_update
+from isotach.assimilation.updates.thesis import thesis_update
 from isotach.data.layout import Channel, Layout
 from isotach.geo.geometry import Sphere
 from isotach.geo.grid import Grid

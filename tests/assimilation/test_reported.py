@@ -7,7 +7,7 @@ from samples import run, score, waves
 
 import isotach
 from isotach.assimilation.networks import Network
-from isotach.assimilation.reported import Reported
+from isotach.assimilation.observations.reported import Reported
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.layout import Layout
 from isotach.workflows.assimilate import assimilate

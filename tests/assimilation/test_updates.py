@@ -7,10 +7,10 @@ from samples import haversine_km, signed_longitudes, textbook_taper
 from updates import BOX, GLOBE, as_columns, noise_of_seed, problem
 
 import isotach
+from isotach.assimilation.covariances.hybrid import HybridCovariance
 from isotach.assimilation.enkf import anomalies
-from isotach.assimilation.hybrid import HybridCovariance
-from isotach.assimilation.observations import Observations
-from isotach.assimilation.thesis import FORMS, thesis_update
+from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.updates.thesis import FORMS, thesis_update
 from isotach.geo.geometry import CellGrid
 from isotach.geo.grid import Grid
 

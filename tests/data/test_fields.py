@@ -4,7 +4,7 @@ import xarray as xr
 from samples import signed_longitudes, waves
 
 import isotach
-from isotach.data.coordinates import cut_box
+from isotach.data.grids.coordinates import cut_box
 from isotach.data.layout import Layout
 from isotach.data.translation import in_terms_of
 

@@ -12,9 +12,9 @@ from isotach.errors import InputError
 from isotach.forecast.thesis import ThesisForecaster
 from isotach.forecast.unet import UNetForecaster
 from isotach.geo.grid import Grid
-from isotach.workflows import checkpoint
+from isotach.runs import checkpoint
+from isotach.runs.trainer import quiet_trainer
 from isotach.workflows.predict import forecast
-from isotach.workflows.trainer import quiet_trainer
 
 
 def test_the_model_learns(trained):

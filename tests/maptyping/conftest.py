@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from samples import SHORT_TYPING, run
 
-from isotach.data.coordinates import cut_box
+from isotach.data.grids.coordinates import cut_box
 from isotach.data.simulated.atmosphere import simulate_atmosphere
 from isotach.data.simulated.stations import BOX, simulate_reports
 

@@ -5,8 +5,8 @@ import xarray as xr
 from samples import run, score, small_storms
 
 import isotach
-from isotach.assimilation.table import read_observation_table
 from isotach.data.pairs.datamodule import PairsDataModule
+from isotach.data.tables.observations import read_observation_table
 
 
 def test_with_no_data_the_chain_trains_warns_and_scores(tmp_path):

@@ -11,7 +11,7 @@ import xarray as xr
 from samples import SMALL_RETRIEVAL, TINY_MODEL, run, small_storms
 
 import isotach
-from isotach.workflows import resuming, trainer
+from isotach.runs import resuming, trainer
 
 
 def interrupt_after(monkeypatch, batches):

@@ -10,11 +10,11 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
+from isotach.assimilation.covariances.inflation import inflate
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import anomalies
-from isotach.assimilation.inflation import inflate
-from isotach.assimilation.observations import Observations
-from isotach.assimilation.operators import Operators
+from isotach.assimilation.observations.operators import Operators
+from isotach.assimilation.observations.vector import Observations
 from isotach.data.times import HOUR, date_text
 from isotach.data.windows import Batch
 from isotach.errors import DivergenceError

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from isotach.assimilation.observations import Observations
+from isotach.assimilation.observations.vector import Observations
 from isotach.data.layout import Layout
 from isotach.data.times import to_datetimes
 from isotach.errors import DivergenceError

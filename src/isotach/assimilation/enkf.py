@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from isotach.assimilation.banded import solve_banded
 from isotach.assimilation.localization import Localization
-from isotach.assimilation.observations import Observations
+from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.updates.banded import solve_banded
 
 # Of the background variance. Keeps exact observations of one place, such as a pole, solvable.
 SMALLEST_ERROR_VARIANCE = 1e-12

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from isotach.assimilation.networks import Network
-from isotach.assimilation.operators import Operators
-from isotach.assimilation.reported import Reported
+from isotach.assimilation.observations.operators import Operators
+from isotach.assimilation.observations.reported import Reported
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.record import Record
 from isotach.data.times import HOUR, apart_in_day

@@ -10,22 +10,22 @@ from typing import ClassVar
 from torch import Generator, Tensor
 
 from isotach.assimilation.callback import Assimilation, Update
-from isotach.assimilation.diagnostics import Diagnostics
-from isotach.assimilation.enkf import denkf_update, enkf_update
-from isotach.assimilation.experiment import Experiment
-from isotach.assimilation.hybrid import HybridCovariance
-from isotach.assimilation.inflation import (
+from isotach.assimilation.covariances.hybrid import HybridCovariance
+from isotach.assimilation.covariances.inflation import (
     AdaptiveInflation,
     inflate,
     relax_to_prior_perturbations,
     relax_to_prior_spread,
 )
-from isotach.assimilation.letkf import letkf_update, rotated
+from isotach.assimilation.covariances.model_error import ModelError
+from isotach.assimilation.diagnostics import Diagnostics
+from isotach.assimilation.enkf import denkf_update, enkf_update
+from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
-from isotach.assimilation.model_error import ModelError
-from isotach.assimilation.modified_cholesky import modified_cholesky_update
-from isotach.assimilation.table import channel_heights
-from isotach.assimilation.thesis import FORMS, thesis_update
+from isotach.assimilation.observations.table import channel_heights
+from isotach.assimilation.updates.letkf import letkf_update, rotated
+from isotach.assimilation.updates.modified_cholesky import modified_cholesky_update
+from isotach.assimilation.updates.thesis import FORMS, thesis_update
 from isotach.errors import (
     InputError,
     require_between,

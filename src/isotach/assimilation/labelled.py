@@ -8,12 +8,17 @@ import torch
 import xarray as xr
 
 from isotach.assimilation.enkf import anomalies, denkf_update, enkf_update
-from isotach.assimilation.letkf import letkf_update
 from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
-from isotach.assimilation.operators import Operator, Operators
-from isotach.assimilation.table import channel_heights, checked, place_on_levels, to_observations
-from isotach.data.coordinates import eastward_order, take
+from isotach.assimilation.observations.operators import Operator, Operators
+from isotach.assimilation.observations.table import (
+    channel_heights,
+    place_on_levels,
+    to_observations,
+)
+from isotach.assimilation.updates.letkf import letkf_update
+from isotach.data.grids.coordinates import eastward_order, take
 from isotach.data.layout import Layout
+from isotach.data.tables.observations import checked
 from isotach.errors import (
     InputError,
     listing,

@@ -11,17 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from isotach.assimilation.observations import Observations
-from isotach.assimilation.operators import Operator
-from isotach.assimilation.table import (
-    channel_heights,
-    from_station_reports,
-    is_observation_table,
-    read_observation_table,
-)
+from isotach.assimilation.observations.operators import Operator
+from isotach.assimilation.observations.table import channel_heights
+from isotach.assimilation.observations.vector import Observations
 from isotach.data.layout import Layout
-from isotach.data.stations.reports import open_observations
-from isotach.data.tables import PLACE_COLUMNS, read_table
+from isotach.data.tables.observations import observation_table
+from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import (
     InputError,
     listing,
@@ -131,13 +126,7 @@ class Network:
 
     def table(self, layout: Layout) -> pd.DataFrame:
         """The real observations. `error` replaces theirs, and `variables` chooses among them."""
-        if isinstance(self.path, pd.DataFrame):
-            table = self.path
-        elif self.stations is not None or not is_observation_table(self.path):  # type: ignore[arg-type]
-            table = open_observations(self.path, self.stations, self.utc_offset)  # type: ignore[arg-type]
-        else:
-            table = read_observation_table(self.path, self.utc_offset or 0)  # type: ignore[arg-type]
-        table = table if "variable" in table else from_station_reports(table, layout)
+        table = observation_table(self.path, layout, self.stations, self.utc_offset)
         names = list(table["variable"].dropna().unique())
         if self.variables is not None:
             names = self._chosen(names)

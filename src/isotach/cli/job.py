@@ -40,8 +40,8 @@ def run_job(
             k: v for k, v in job.items() if k not in ("workflow", "trainer", "overwrite", "resume")
         }
         return _built(settings | {"_target_": job["workflow"][command], "_partial_": True})()
+    from isotach.runs.trainer import device_count
     from isotach.workflows.run_folder import RunFolder
-    from isotach.workflows.trainer import device_count
 
     job = {k: v for k, v in job.items() if k not in (*NOT_FOR[command], "search")}
     saved = job | {"out": str(out), "overwrite": False, "resume": False}

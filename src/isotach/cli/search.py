@@ -16,8 +16,8 @@ from isotach.errors import DivergenceError, InputError, listing
 from isotach.files import write_text
 from isotach.progress import say
 from isotach.report.terminal import print_tables
-from isotach.workflows.search import Pruning, Search
-from isotach.workflows.settings import changed_settings, flattened
+from isotach.runs.search import Pruning, Search
+from isotach.runs.settings import changed_settings, flattened
 
 
 def search_of(job: dict[str, Any], folder: Path) -> Search:

@@ -11,12 +11,10 @@ import xarray as xr
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from isotach.data.coordinates import cut_box, standardize
-from isotach.data.fields import in_time_order, open_fields
 from isotach.data.fingerprint import fingerprint
+from isotach.data.grids.source import open_domain
 from isotach.data.layout import Layout
 from isotach.data.record import Record
-from isotach.data.regridding import regridded
 from isotach.data.simulated.atmosphere import SIMULATED, cached_atmosphere
 from isotach.data.splits import split_times, unbroken_windows
 from isotach.data.statistics import Scaling
@@ -94,10 +92,8 @@ class FieldsDataModule(Conformable[DataSummary]):
         return cached_atmosphere()
 
     def open(self) -> xr.Dataset:
-        fields = as_fields(self.default_source() if self.path is None else self.path)
-        if self.spacing is not None:
-            return regridded(fields, self.variables, self.box, self.spacing)
-        return fields if self.box is None else cut_box(fields, self.box)
+        source = self.default_source() if self.path is None else self.path
+        return open_domain(source, self.variables, self.box, self.spacing)
 
     @cached_property
     def record(self) -> Record:
@@ -240,9 +236,3 @@ class FieldsDataModule(Conformable[DataSummary]):
 
     def test_dataloader(self) -> DataLoader[Batch]:
         return self.windows("test", self.window).loader(batch_size=self.batch_size)
-
-
-def as_fields(source: Source | xr.Dataset) -> xr.Dataset:
-    if isinstance(source, xr.Dataset):
-        return in_time_order(standardize(source, "The dataset"))
-    return open_fields(source)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from isotach.data.coordinates import require_regular
-from isotach.data.fields import gridded_variables
+from isotach.data.grids.coordinates import require_regular
+from isotach.data.grids.fields import gridded_variables
 from isotach.errors import InputError, listing, require_choice
 from isotach.geo.grid import SAME_DEGREE, Grid
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from isotach.data.fields import chunked
+from isotach.data.grids.fields import chunked
 from isotach.data.layout import Channel, Layout, kept_attributes, levels_of
 from isotach.data.meaning import conversion, quantity
 from isotach.errors import InputError, listing

@@ -5,7 +5,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from isotach.data.formats.runs import by_lead, start_of
+from isotach.data.grids.runs import by_lead, start_of
 from isotach.data.layout import Layout
 from isotach.data.times import date_text, to_seconds
 from isotach.data.translation import in_terms_of

@@ -1,1 +1,1 @@
-"""Whole jobs, checkpoints and run folders: what notebooks and the command line call."""
+"""Whole jobs, one to a file: what notebooks and the command line call."""

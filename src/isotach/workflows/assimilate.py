@@ -30,12 +30,12 @@ from isotach.forecast.lorenz96 import Lorenz96, simulate_lorenz96
 from isotach.forecast.transition import Persistence, TransitionModel
 from isotach.memory import require_memory
 from isotach.report.assimilation import assimilation_report
+from isotach.runs import checkpoint
+from isotach.runs.trainer import TrainerOptions, begin_job
 from isotach.scores.table import scores_table
-from isotach.workflows import checkpoint
 from isotach.workflows.cycling import cycle
 from isotach.workflows.forecast import fit_forecast
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, begin_job
 
 BASELINES = ("no_model", "free_run")
 OWN = "own"

@@ -13,8 +13,8 @@ from isotach.assimilation.networks import Network
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.simulated.atmosphere import cached_atmosphere
 from isotach.data.stations.datamodule import SIMULATED_DAYS, StationsDataModule
-from isotach.data.stations.reports import open_observations
 from isotach.data.stations.weather import weather_at
+from isotach.data.tables.reports import open_observations
 from isotach.data.times import HOUR, date_text, span_text
 from isotach.errors import InputError, require_count, require_positive
 from isotach.files import Source
@@ -25,15 +25,15 @@ from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import outlook
 from isotach.maptyping.soft_som import SoftSOMTyping
 from isotach.report.chain import chain_report
+from isotach.runs import checkpoint
+from isotach.runs.resuming import fit
+from isotach.runs.trainer import TrainerOptions, begin_job
 from isotach.scores.table import scores_table
-from isotach.workflows import checkpoint
 from isotach.workflows.cycling import cycle
 from isotach.workflows.ensemble_typing import Typing, Warnings
 from isotach.workflows.maptyping import fitted_with_flags
-from isotach.workflows.resuming import fit
 from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import LEAD_HOURS, write_outlooks
-from isotach.workflows.trainer import TrainerOptions, begin_job
 
 SMALL_WIDTHS = 16, 32, 48
 SMALL_TRAINING = {"max_epochs": 4}

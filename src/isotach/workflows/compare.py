@@ -15,9 +15,9 @@ from isotach.errors import InputError, require_choice
 from isotach.files import find_files, write_text
 from isotach.progress import say
 from isotach.report.comparison import Comparison, comparison_files
+from isotach.runs.settings import essential_settings
 from isotach.scores.comparison import SCORE, headline, ranked
 from isotach.scores.table import COLUMNS
-from isotach.workflows.settings import essential_settings
 
 TEXTS = dict.fromkeys(("model", "variable", "metric", "stage", "event", "units"), str)
 UNSHOWN = ("seed", "workflow.", "model._", "filter._", "data._", "observations._")

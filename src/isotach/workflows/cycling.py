@@ -7,9 +7,9 @@ from torch import nn
 from isotach.assimilation.callback import Assimilation, Cycled
 from isotach.assimilation.experiment import Cycles
 from isotach.data.record import Record
-from isotach.workflows.resuming import KeepCycling
+from isotach.runs.resuming import KeepCycling
+from isotach.runs.trainer import TrainerOptions, quiet_trainer, scoring_options
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, quiet_trainer, scoring_options
 
 
 def cycle(

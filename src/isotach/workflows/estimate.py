@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from isotach.data.datamodule import as_fields
+from isotach.data.grids.source import as_fields
 from isotach.data.layout import Layout
 from isotach.data.pairs.gaps import fields_summary
 from isotach.data.pairs.samples import Samples, box_grid

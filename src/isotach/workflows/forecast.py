@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule, as_fields
+from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
+from isotach.data.grids.source import as_fields
 from isotach.data.summary import DataSummary
 from isotach.errors import InputError, require_positive
 from isotach.files import Source
@@ -19,10 +20,10 @@ from isotach.forecast.unet import UNetForecaster
 from isotach.forecast.verification import BASELINES, Verification
 from isotach.memory import require_memory
 from isotach.report.forecast import forecast_report
-from isotach.workflows import checkpoint
-from isotach.workflows.resuming import fit
+from isotach.runs import checkpoint
+from isotach.runs.resuming import fit
+from isotach.runs.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
 
 VALUES_PER_POINT = 300  # that a U-Net of the usual width keeps for its backward pass
 

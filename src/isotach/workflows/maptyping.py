@@ -23,10 +23,10 @@ from isotach.maptyping.verification import Verification, flag_thresholds
 from isotach.progress import tracked
 from isotach.report.maptyping import maptyping_report
 from isotach.report.site.atlas import atlas_page
-from isotach.workflows import checkpoint
-from isotach.workflows.resuming import fit
+from isotach.runs import checkpoint
+from isotach.runs.resuming import fit
+from isotach.runs.trainer import TrainerOptions, begin_job, device_for
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, begin_job, device_for
 
 Model = TypeVar("Model", bound=EventModel)
 BEFORE = {"val": ["train"], "test": ["train", "val"]}  # what is fitted on, for each scored period

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from isotach.data.datamodule import as_fields
+from isotach.data.grids.source import as_fields
 from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED
-from isotach.data.stations.reports import open_observations
+from isotach.data.tables.reports import open_observations
 from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes
 from isotach.errors import DivergenceError, InputError, listing, require_count, require_positive
 from isotach.files import Source, find_files
@@ -22,11 +22,11 @@ from isotach.memory import require_memory
 from isotach.progress import say, tracked
 from isotach.report.forecast import prediction_report
 from isotach.retrieval.model import RetrievalModel
-from isotach.workflows import checkpoint
+from isotach.runs import checkpoint
+from isotach.runs.trainer import TrainerOptions, device_for
 from isotach.workflows.estimate import write_estimates
 from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import station_outlook, write_warnings
-from isotach.workflows.trainer import TrainerOptions, device_for
 
 SETTINGS = {
     "forecast": ("start", "lead_hours"),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from isotach.data.datamodule import as_fields
+from isotach.data.grids.source import as_fields
 from isotach.data.pairs.samples import SMALLEST_SIDE
 from isotach.data.typhoon.archive import find_storms
 from isotach.data.typhoon.images import INFRARED, TAIWAN, box_cells

@@ -18,11 +18,11 @@ from isotach.retrieval.baselines import plain_baselines
 from isotach.retrieval.cddpm import CDDPM
 from isotach.retrieval.model import Estimator, RetrievalModel
 from isotach.retrieval.verification import Verification
+from isotach.runs import checkpoint
+from isotach.runs.resuming import fit
+from isotach.runs.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
 from isotach.scores.perceptual import Perception
-from isotach.workflows import checkpoint
-from isotach.workflows.resuming import fit
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
 
 
 def train_retrieval(

@@ -22,11 +22,11 @@ from isotach.progress import is_first_rank, say
 from isotach.report.page import Report
 from isotach.report.tables import as_csv
 from isotach.report.terminal import print_tables
+from isotach.runs import checkpoint
+from isotach.runs.provenance import provenance
+from isotach.runs.settings import changed_settings, flattened
+from isotach.runs.tracking import Tracker
 from isotach.scores.table import COLUMNS
-from isotach.workflows import checkpoint
-from isotach.workflows.provenance import provenance
-from isotach.workflows.settings import changed_settings, flattened
-from isotach.workflows.tracking import Tracker
 
 RESULTS = (
     *("model.ckpt", "ensemble.ckpt", "report.html", "scores.csv", "resamples.npy", "cycles.csv"),

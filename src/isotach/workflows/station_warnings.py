@@ -8,8 +8,8 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from isotach.data.calendars import record_times
 from isotach.data.layout import Layout
-from isotach.data.record import record_times
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.stations.weather import weather_at
 from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes, to_seconds

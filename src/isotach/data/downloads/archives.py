@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 import pandas as pd
 import xarray as xr
 
-from isotach.data.coordinates import cut_box, standardize
 from isotach.data.downloads.transfer import download, is_cached, retried
-from isotach.data.fields import chunked, open_fields
+from isotach.data.grids.coordinates import cut_box, standardize
+from isotach.data.grids.fields import chunked, open_fields
 from isotach.data.meaning import quantity
 from isotach.errors import InputError, require_choice
 from isotach.files import written_whole

@@ -9,8 +9,9 @@ import torch
 import xarray as xr
 from torch.utils.data import DataLoader
 
-from isotach.data.datamodule import PERIOD_NAMES, Conformable, as_fields
+from isotach.data.datamodule import PERIOD_NAMES, Conformable
 from isotach.data.fingerprint import checksums, fingerprint
+from isotach.data.grids.source import as_fields
 from isotach.data.layout import Channel
 from isotach.data.pairs.augmentation import augment
 from isotach.data.pairs.samples import Pairs, PairSet, Samples, StoredPairs

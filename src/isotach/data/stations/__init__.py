@@ -1,1 +1,1 @@
-"""Station reports: readers, quality control, and their match with fields."""
+"""The weather at stations, matched with fields."""

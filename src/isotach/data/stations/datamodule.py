@@ -17,9 +17,9 @@ from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
 from isotach.data.fingerprint import fingerprint
 from isotach.data.simulated import stations as simulated
 from isotach.data.simulated.atmosphere import cached_atmosphere
-from isotach.data.stations.reports import open_observations
 from isotach.data.stations.weather import PHENOMENA, weather_at
 from isotach.data.summary import DataSummary
+from isotach.data.tables.reports import open_observations
 from isotach.data.times import month_of, span_text, to_datetimes, to_seconds
 from isotach.data.windows import Batches
 from isotach.errors import InputError, listing, require_positive

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from isotach.data.tables import PLACE_COLUMNS, read_table
+from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import InputError
 from isotach.files import Source, find_files
 

@@ -9,7 +9,7 @@ import numpy as np
 from pyproj import Proj
 from scipy import ndimage
 
-from isotach.data.coordinates import box_edges
+from isotach.data.grids.coordinates import box_edges
 from isotach.errors import InputError, listing
 from isotach.geo.grid import EARTH_RADIUS_KM, Grid
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from isotach.data.coordinates import standardize
+from isotach.data.grids.coordinates import standardize
 from isotach.data.layout import Layout, axis_attributes
 from isotach.data.record import Record
 from isotach.data.times import to_seconds

@@ -6,8 +6,8 @@ import cf_xarray  # noqa: F401  (adds the .cf accessor)
 import numpy as np
 import xarray as xr
 
-from isotach.data.formats.projections import with_places
-from isotach.data.formats.runs import with_run_axes
+from isotach.data.grids.projections import with_places
+from isotach.data.grids.runs import with_run_axes
 from isotach.errors import InputError, listing
 from isotach.geo.grid import SAME_DEGREE
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.linalg import inv, solve
 
 from isotach.assimilation.localization import gaussian
-from isotach.assimilation.observations import Observations
+from isotach.assimilation.observations.vector import Observations
 from isotach.geo.geometry import Geometry
 
 ROWS_AT_ONCE = 256

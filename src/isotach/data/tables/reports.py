@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from isotach.data.stations.providers import PROVIDERS, Columns, Provider
-from isotach.data.tables import PLACE_COLUMNS, Table, column_names, read_table
+from isotach.data.tables.providers import PROVIDERS, Columns, Provider
+from isotach.data.tables.text import PLACE_COLUMNS, Table, column_names, read_table
 from isotach.errors import InputError, listing, require_between
 from isotach.files import Source, find_files
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from isotach.data.coordinates import standardize
-from isotach.data.formats.files import open_file
-from isotach.data.formats.runs import by_lead, single_runs, start_of
+from isotach.data.grids.coordinates import standardize
+from isotach.data.grids.files import open_file
+from isotach.data.grids.runs import by_lead, single_runs, start_of
 from isotach.data.meaning import conversion
 from isotach.errors import InputError, listing
 from isotach.files import Source, find_files

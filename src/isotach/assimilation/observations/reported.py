@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from isotach.assimilation.observations import Observations
-from isotach.assimilation.table import checked, place_on_levels, to_observations
+from isotach.assimilation.observations.table import place_on_levels, to_observations
+from isotach.assimilation.observations.vector import Observations
 from isotach.data.layout import Layout
+from isotach.data.tables.observations import checked
 from isotach.data.times import span_text, to_seconds
 from isotach.errors import InputError, listing
 from isotach.geo.geometry import Sphere

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from isotach.data.stations.weather import MILE
-from isotach.data.tables import Table
+from isotach.data.tables.text import Table
 from isotach.errors import InputError
 
 FREEZING_K = 273.15

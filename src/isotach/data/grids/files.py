@@ -30,7 +30,7 @@ def open_file(file: Path) -> list[xr.Dataset]:
         return [part for member in _unzipped(file) for part in open_file(member)]
     if b"GRIB" in head and not head.startswith((b"CDF", b"\x89HDF")):
         require_extra("cfgrib", "grib", f"Reading {file}")
-        from isotach.data.formats.grib import open_grib
+        from isotach.data.grids.grib import open_grib
 
         return open_grib(file, _cache_for(file))
     return [_open_netcdf(file, classic=head[:4] in (b"CDF\x01", b"CDF\x02"))]

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from isotach.assimilation.local_gains import local_gains, transform_functions
 from isotach.assimilation.localization import Localization
-from isotach.assimilation.observations import Observations
+from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.updates.local_gains import local_gains, transform_functions
 
 SMALLEST_ERROR_VARIANCE = 1e-9  # of the background's; keeps A within reach of float64
 LEAST_DAMPING = 0.02  # so no regulated observation has under 2% of the background's variance

@@ -12,9 +12,9 @@ from isotach.assimilation.callback import Assimilation
 from isotach.files import written_whole
 from isotach.nn.training import share_done
 from isotach.progress import say
-from isotach.workflows import checkpoint
+from isotach.runs import checkpoint
+from isotach.runs.trainer import TrainerOptions, quiet_trainer
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.trainer import TrainerOptions, quiet_trainer
 
 SAVING_SHARE = 0.02  # of the running time
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from isotach.assimilation.observations import Observations
+from isotach.assimilation.observations.vector import Observations
 
 DRIFT = 0.1  # how far the squared factor may move in a cycle, as a standard deviation
 LIMITS = (0.5, 4.0)  # of the squared factor

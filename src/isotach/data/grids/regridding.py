@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from isotach.data.coordinates import box_edges
-from isotach.data.fields import chunked, gridded_variables
+from isotach.data.grids.coordinates import box_edges
+from isotach.data.grids.fields import chunked, gridded_variables
 from isotach.errors import InputError, require_choice, require_positive
 from isotach.geo.grid import Grid
 from isotach.geo.regrid import Regridder

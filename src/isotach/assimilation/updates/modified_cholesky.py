@@ -9,8 +9,8 @@ sparse triangle T and the residual variances a diagonal D:
 import torch
 from torch import Tensor
 
-from isotach.assimilation.banded import solve_banded
-from isotach.assimilation.observations import Observations
+from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.updates.banded import solve_banded
 from isotach.geo.grid import Grid
 
 VALUES_AT_ONCE = 2**22

@@ -1,0 +1,1 @@
+"""The background covariance: its sample, static part, model error and inflation."""

@@ -1,0 +1,1 @@
+"""The analysis step of each filter, and the linear algebra behind it."""

@@ -1,0 +1,1 @@
+"""Readers of gridded files: netCDF, GRIB, Zarr and ZIP."""

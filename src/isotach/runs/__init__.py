@@ -1,0 +1,1 @@
+"""What surrounds a job: its folder, checkpoints, resuming, provenance, tracking and searches."""
