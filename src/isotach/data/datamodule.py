@@ -1,10 +1,10 @@
 """The LightningDataModule for fields through time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -53,6 +53,8 @@ class FieldsDataModule(Conformable[DataSummary]):
         variables, levels: What to use; by default everything.
         box: South, north, west and east edges of a regional cut.
         spacing: Interpolate any grid to one of so many degrees, over the box or the globe.
+        select: One value of each further dimension, such as {"member": 0}.
+        units: For variables whose file states none, or the wrong ones.
         val_from, test_from: The dates that cut the record in three.
         window: Times in each sample.
         batch_size: By default it follows the grid, so that a batch costs about the same.
@@ -69,6 +71,8 @@ class FieldsDataModule(Conformable[DataSummary]):
         levels: Sequence[float] | None = None,
         box: Sequence[float] | None = None,
         spacing: float | None = None,
+        select: Mapping[str, Any] | None = None,
+        units: Mapping[str, str] | None = None,
         val_from: str | None = None,
         test_from: str | None = None,
         window: int = 2,
@@ -84,6 +88,7 @@ class FieldsDataModule(Conformable[DataSummary]):
                 require_count(f"data.{name}", count)
         self.path, self.variables, self.levels, self.box = path, variables, levels, box
         self.val_from, self.test_from, self.spacing = val_from, test_from, spacing
+        self.select, self.units = select, units
         self.window, self.epoch_batches = window, epoch_batches
         self.same_hour_batches, self.memory_gb = same_hour_batches, memory_gb
         self._batch_size = batch_size
@@ -93,7 +98,7 @@ class FieldsDataModule(Conformable[DataSummary]):
 
     def open(self) -> xr.Dataset:
         source = self.default_source() if self.path is None else self.path
-        return open_domain(source, self.variables, self.box, self.spacing)
+        return open_domain(source, self.variables, self.box, self.spacing, self.select, self.units)
 
     @cached_property
     def record(self) -> Record:

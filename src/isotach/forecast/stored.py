@@ -5,18 +5,21 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from isotach.data.datamodule import FieldsDataModule
 from isotach.data.grids.runs import by_lead, start_of
-from isotach.data.layout import Layout
+from isotach.data.grids.source import as_fields
 from isotach.data.times import date_text, to_seconds
 from isotach.data.translation import in_terms_of
 from isotach.errors import InputError, listing
+from isotach.files import Source
 from isotach.geo.regrid import Regridder
 
 
 class StoredForecast:
-    """`fields` is one model run, or several over `reference_time` and `lead`."""
+    """`source` is one model run, or several over `reference_time` and `lead`."""
 
-    def __init__(self, name: str, fields: xr.Dataset, layout: Layout) -> None:
+    def __init__(self, name: str, source: Source | xr.Dataset, truth: FieldsDataModule) -> None:
+        fields, layout = as_fields(source), truth.layout
         if "lead" not in fields.dims and start_of(fields) is None:
             raise InputError(
                 "A forecast needs its reference time, or a dimension of leads. "

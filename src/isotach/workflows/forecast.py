@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
-from isotach.data.grids.source import as_fields
 from isotach.data.summary import DataSummary
 from isotach.errors import InputError, require_positive
 from isotach.files import Source
@@ -100,7 +99,7 @@ def evaluate_forecast(
         )
         if name in (*BASELINES, module and module.name):
             raise InputError(f"The table already has a row {name}. Give the file another name=.")
-        stored = StoredForecast(name, as_fields(forecast), data.layout)
+        stored = StoredForecast(name, forecast, data)
     verification = Verification(module, data, period, max_lead_hours, stored)
     some = len(verification.starts) < len(data.periods[period]) - 1
     starts = data.record.times[verification.starts].tolist() if some else ""

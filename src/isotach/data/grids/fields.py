@@ -115,12 +115,14 @@ def _join(parts: Parts) -> xr.Dataset:
     (first_file, first), *_ = parts
     pieces: dict[str, dict[tuple[float, ...], list[xr.Dataset]]] = defaultdict(dict)
     units: dict[str, object] = {}
+    static: dict[str, xr.Variable] = {}
     for file, part in _with_like_levels(parts):
-        if "time" not in part.dims:
-            raise InputError(f"{file} has no time dimension to join it by.")
         if not all(_same_axis(part[name], first[name]) for name in ("lat", "lon")):
             raise InputError(f"{file} and {first_file} are on different grids.")
         part = part.assign_coords(lat=first.lat.variable, lon=first.lon.variable)
+        if "time" not in part.dims and not static_variables(part):
+            raise InputError(f"{file} has no time dimension to join it by.")
+        static |= {name: part[name].variable for name in static_variables(part)}
         for name in gridded_variables(part):
             field, unit = part[name], part[name].attrs.get("units")
             if units.setdefault(name, unit) != unit:
@@ -135,7 +137,7 @@ def _join(parts: Parts) -> xr.Dataset:
         # The merge pads each variable to the levels of all; remember which are its own.
         joined[name].encoding["levels"] = [level for levels in by_level for level in levels]
     joined.attrs = first.attrs
-    return joined
+    return joined.assign({name: x for name, x in static.items() if name not in joined})
 
 
 def _join_variable(name: str, by_level: dict[tuple[float, ...], list[xr.Dataset]]) -> xr.Dataset:
@@ -169,3 +171,9 @@ def _same_axis(one: xr.DataArray, other: xr.DataArray) -> bool:
 def gridded_variables(fields: xr.Dataset, along: str = "time") -> list[str]:
     needed = {along, *fields.lat.dims, *fields.lon.dims}
     return [str(name) for name, field in fields.data_vars.items() if needed <= set(field.dims)]
+
+
+def static_variables(fields: xr.Dataset) -> list[str]:
+    """Maps that have no time, such as orography."""
+    plane = set(_plane(fields))
+    return [str(name) for name, field in fields.data_vars.items() if set(field.dims) == plane]

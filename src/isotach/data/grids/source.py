@@ -1,6 +1,7 @@
 """Open what a job names: files or a dataset, and the part of them that is wanted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import xarray as xr
 
@@ -21,9 +22,13 @@ def open_domain(
     variables: Sequence[str] | None = None,
     box: Sequence[float] | None = None,
     spacing: float | None = None,
+    select: Mapping[str, Any] | None = None,
+    units: Mapping[str, str] | None = None,
 ) -> xr.Dataset:
     """The fields cut to `box`, and interpolated if there is a `spacing`."""
-    fields = as_fields(source)
+    fields = as_fields(source).sel(select or {}, drop=True)
+    stated = {name: fields[name].assign_attrs(units=text) for name, text in (units or {}).items()}
+    fields = fields.assign(stated)
     if spacing is not None:
         return regridded(fields, variables, box, spacing)
     return fields if box is None else cut_box(fields, box)
