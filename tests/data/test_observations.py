@@ -133,3 +133,16 @@ def test_the_known_counts_of_france(real_data):
     known = {"visibility_subsevere": 1901, "visibility_severe": 1001, "freezing_drizzle": 1}
     assert counts.items() >= (known | {"precip_subsevere": 1478, "precip_severe": 249}).items()
     assert reports.freezing_drizzle.sum() == 59 and reports.precip_mm.max() < 443
+
+
+def test_a_table_with_temperature_alone_and_with_columns_of_its_own(tmp_path):
+    text = "station,time,temperature_k,gust_ms,Snow depth (cm)\nA,2020-01-01 12:00,270,999,4\n"
+    text += "A,2020-01-01 13:00,271,20,\n"
+    reports = opened(tmp_path, text, columns=["Snow depth (cm)", "temperature_k"])
+    assert reports.temperature_k.tolist() == [270, 271] and reports.ceiling_m.isna().all()
+    np.testing.assert_array_equal(reports["Snow depth (cm)"], [4, np.nan])
+    assert reports.attrs["set_aside"] == {"gust_ms": 1}
+    alone = opened(tmp_path, "station,time,ozone\nA,2020-01-01 12:00,31\n", columns=["ozone"])
+    assert alone.ozone.tolist() == [31]
+    with pytest.raises(isotach.InputError, match="no column ozone"):
+        opened(tmp_path, text, columns=["ozone"])

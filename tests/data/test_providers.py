@@ -86,3 +86,32 @@ def test_every_layout_is_read(real_data):
     assert eccc.lat.between(43, 51).all() and eccc.temperature_k.dropna().between(240, 315).all()
     synop = isotach.open_observations(folder / "meteofrance*")
     assert synop.station[0] == "07005" and synop.msl_pa[0] == 102_760
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "station,valid,tmpf,dwpf,drct,sknt,gust,skyc1,skyc2,skyl1,skyl2\n"
+            "A,2020-01-01 00:51,50,41,180,18,36,SCT,BKN,500,1000\n"
+            "A,2020-01-01 01:51,50,M,180,18,M,CLR,M,M,M\n",
+            [[278.15, 9.26, 180, 18.52, 304.8], [np.nan, 9.26, 180, 9.26, 22000]],
+        ),
+        (
+            "numer_sta;date;pmer;td;dd;ff;raf10;rafper;n;nnuage1;hnuage1;nnuage2;hnuage2\n"
+            "07005;20200101090000;101000;280;260;3.1;4;5.1;90;3;360;7;1380\n"
+            "07005;20200101120000;101000;280;260;3.1;mq;mq;90;mq;mq;mq;mq\n",
+            [[280, 3.1, 260, 5.1, 1380], [280, 3.1, 260, np.nan, np.nan]],
+        ),
+        (
+            "Climate ID,Date/Time (UTC),Dew Point Temp (°C),Wind Dir (10s deg),Wind Spd (km/h)\n"
+            "6158731,2019-02-01 01:00,-24,26,27\n",
+            [[249.15, 7.5, 260, np.nan, np.nan]],
+        ),
+    ],
+    ids=["ASOS", "SYNOP", "ECCC"],
+)
+def test_dew_point_wind_and_ceiling(tmp_path, text, expected):
+    (tmp_path / "f.csv").write_text(text, encoding="utf-8")
+    names = ["dew_point_k", "wind_speed_ms", "wind_direction_deg", "gust_ms", "ceiling_m"]
+    np.testing.assert_allclose(isotach.open_observations(tmp_path / "f.csv")[names], expected)

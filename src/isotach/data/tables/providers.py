@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from isotach.data.stations.weather import MILE
 from isotach.data.tables.text import Table
 from isotach.errors import InputError
 
 FREEZING_K = 273.15
+MILE, FOOT, KNOT = 1609.344, 0.3048, 1852 / 3600
+UNLIMITED_M = 22_000.0  # the ceiling when no layer covers most of the sky, as NOAA codes it
+LAYERS = range(1, 5)
 Columns = dict[str, Any]
 
 
@@ -46,7 +48,25 @@ def _synop(table: Table, utc_offset: float | None) -> Columns:
         "freezing_drizzle": np.where(known, np.isin(weather, (56, 57)), np.nan),
         "msl_pa": table.numbers("pmer"),
         "temperature_k": table.numbers("t"),
+        "dew_point_k": table.numbers("td"),
+        "wind_speed_ms": table.numbers("ff"),
+        "wind_direction_deg": table.numbers("dd"),
+        "gust_ms": np.fmax(table.numbers("raf10"), table.numbers("rafper")),
+        "ceiling_m": _synop_ceiling(table),
     }
+
+
+def _synop_ceiling(table: Table) -> np.ndarray:
+    oktas = np.array([table.numbers(f"nnuage{k}") for k in LAYERS])
+    bases = np.array([table.numbers(f"hnuage{k}") for k in LAYERS])
+    open_sky = (table.numbers("n") <= 50) | (np.fmax.reduce(oktas) < 5)  # n is in per cent
+    return _ceiling(oktas >= 5, bases, open_sky)
+
+
+def _ceiling(covering: np.ndarray, bases: np.ndarray, reported: np.ndarray) -> np.ndarray:
+    """The base of the lowest layer that covers most of the sky, from (layer, report) arrays."""
+    lowest = np.fmin.reduce(np.where(covering, bases, np.nan))
+    return np.where(reported & ~covering.any(0), UNLIMITED_M, lowest)
 
 
 def _present_weather(table: Table, visibility: np.ndarray, falling: str, drizzle: str) -> Columns:
@@ -86,6 +106,9 @@ def _eccc(table: Table, utc_offset: float | None) -> Columns:
         "precip_hours": 1.0,
         "msl_pa": np.nan,  # the files give only the station's own pressure
         "temperature_k": table.numbers("temperature") + FREEZING_K,
+        "dew_point_k": table.numbers("dew_point") + FREEZING_K,
+        "wind_speed_ms": table.numbers("wind_speed") / 3.6,
+        "wind_direction_deg": 10 * table.numbers("wind_direction"),
     }
 
 
@@ -118,6 +141,7 @@ def _asos(table: Table, utc_offset: float | None) -> Columns:
         if "p01i" in table
         else False
     )
+    wind = KNOT * table.numbers("sknt")
     return weather | {
         "time": time,
         "visibility_m": visibility,
@@ -125,9 +149,26 @@ def _asos(table: Table, utc_offset: float | None) -> Columns:
         "precip_hours": 1.0,
         "msl_pa": pressure,
         "temperature_k": (table.numbers("tmpf") - 32) / 1.8 + FREEZING_K,
+        "dew_point_k": (table.numbers("dwpf") - 32) / 1.8 + FREEZING_K,
+        "wind_speed_ms": wind,
+        "wind_direction_deg": table.numbers("drct"),
+        # A METAR gives no gust when the wind is steady.
+        "gust_ms": np.fmax(KNOT * table.numbers("gust"), wind if "gust" in table else np.nan),
+        "ceiling_m": _asos_ceiling(table),
         "station": station.astype(str),
         "superseded": pd.MultiIndex.from_arrays([station, time]).duplicated("last"),  # corrected
     }
+
+
+def _asos_ceiling(table: Table) -> np.ndarray | float:
+    if "skyc1" not in table:
+        return np.nan
+    layers = [k for k in LAYERS if f"skyc{k}" in table]
+    covers = [table.text(f"skyc{k}").str.upper() for k in layers]
+    covering = np.array([cover.isin(["BKN", "OVC", "VV"]) for cover in covers])
+    bases = FOOT * np.array([table.numbers(f"skyl{k}") for k in layers])
+    open_sky = covers[0].isin(["CLR", "SKC", "NSC", "NCD", "FEW", "SCT"]).to_numpy()
+    return _ceiling(covering, bases, open_sky)
 
 
 def _require_utc(table: Table, time: pd.DatetimeIndex) -> None:
@@ -146,7 +187,9 @@ ECCC_STATION = ("climate_id", "climate_identifier", "id_climatologique")
 PROVIDERS = (
     Provider(
         ("pmer", "rr3", "vv", "ww"),
-        dict.fromkeys(("date", "vv", "rr3", "pmer", "t", "ww"), ()),
+        dict.fromkeys(("date", "vv", "rr3", "pmer", "t", "ww", "td", "dd", "ff", "n"), ())
+        | dict.fromkeys(("raf10", "rafper"), ())
+        | {f"{name}{k}": () for name in ("nnuage", "hnuage") for k in LAYERS},
         _synop,
     ),
     Provider(
@@ -159,6 +202,9 @@ PROVIDERS = (
             "utc": ("date_time_utc", "date_heure_utc"),
             "local": ("date_time_lst", "date_time", "date_heure_hnl", "date_heure"),
             "temperature": ("temp_c",),
+            "dew_point": ("dew_point_temp_c", "point_de_rosée_c"),
+            "wind_speed": ("wind_spd_km_h", "vit_du_vent_km_h"),
+            "wind_direction": ("wind_dir_10s_deg", "dir_du_vent_10s_deg"),
             "visibility": ("visibility_km", "visibilité_km"),
             "precip": ("precip_amount_mm", "hauteur_de_précip_mm"),
             "weather": ("temps",),
@@ -168,6 +214,8 @@ PROVIDERS = (
     Provider(
         ("vsby", "p01i", "tmpf", "wxcodes"),
         dict.fromkeys(("vsby", "p01i", "tmpf", "mslp", "metar"), ())
+        | dict.fromkeys(("dwpf", "sknt", "drct", "gust"), ())
+        | {f"{name}{k}": () for name in ("skyc", "skyl") for k in LAYERS}
         | {"valid": ("valid_utc", "valid_utc_timezone"), "weather": ("wxcodes", "presentwx")},
         _asos,
     ),

@@ -1,13 +1,13 @@
 """Open station reports as one table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from isotach.data.tables.providers import PROVIDERS, Columns, Provider
-from isotach.data.tables.text import PLACE_COLUMNS, Table, column_names, read_table
+from isotach.data.tables.text import PLACE_COLUMNS, Table, column_names, plain_name, read_table
 from isotach.errors import InputError, listing, require_between
 from isotach.files import Source, find_files
 
@@ -16,15 +16,28 @@ STATION_COLUMNS = {
     "name": ("station_name", "nom"),
     **PLACE_COLUMNS,
 }
-NUMBERS = ("visibility_m", "precip_mm", "precip_hours", "msl_pa", "temperature_k")
+POSSIBLE = {
+    "visibility_m": (0, 400e3),
+    "msl_pa": (85e3, 110e3),
+    "temperature_k": (180, 335),
+    "dew_point_k": (170, 315),
+    "wind_speed_ms": (0, 100),
+    "wind_direction_deg": (0, 360),
+    "gust_ms": (0, 120),
+    "ceiling_m": (0, 30e3),
+}
+NUMBERS = ("visibility_m", "precip_mm", "precip_hours", *list(POSSIBLE)[1:])
 FLAGS = ("precipitating", "freezing_drizzle")
 COLUMNS = ["station", "time", "lat", "lon", *NUMBERS[:3], *FLAGS, *NUMBERS[3:]]
-POSSIBLE = {"visibility_m": (0, 400e3), "msl_pa": (85e3, 110e3), "temperature_k": (180, 335)}
 HEAVIEST_HOUR_MM = 200  # the limit on a total grows with the root of its period
 
 
 def open_observations(
-    path: Source, stations: Source | None = None, utc_offset: float | None = None
+    path: Source,
+    stations: Source | None = None,
+    utc_offset: float | None = None,
+    *,
+    columns: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Read plain tables, daily totals, SYNOP, ECCC or ASOS. What was not observed is missing.
 
@@ -34,11 +47,16 @@ def open_observations(
     Args:
         stations: A table of id, [name], lat and lon, for reports that have no position.
         utc_offset: The hours by which the file's times are ahead of UTC.
+        columns: Further numeric columns of a plain table to keep, under the names given here.
     """
     require_between("utc_offset", utc_offset or 0, -14, 14)
+    further = [name for name in dict.fromkeys(columns) if name not in COLUMNS]
     reports = pd.concat(
-        [_reports(file, utc_offset) for file in find_files(path)], ignore_index=True
+        [_reports(file, utc_offset, further) for file in find_files(path)], ignore_index=True
     )
+    if lacking := [name for name in further if name not in reports]:
+        raise InputError(f"{path} has no column {lacking[0]}. Reports have: {listing(COLUMNS)}.")
+    reports = reports.reindex(columns=[*COLUMNS, *further, "name"])
     names = reports.dropna(subset="name").drop_duplicates("station").set_index("station")["name"]
     if stations is not None:
         places = _places(stations, reports.station.unique())
@@ -49,21 +67,26 @@ def open_observations(
         raise InputError(f"Station {misplaced.iloc[0]} has an impossible latitude or longitude.")
     set_aside = _set_aside_impossible(reports)
     reports["precip_hours"] = reports.precip_hours.where(reports.precip_mm.notna())
-    reports = _without_repeats(reports[COLUMNS]).astype(dict.fromkeys(FLAGS, "boolean"))
+    reports = _without_repeats(reports.drop(columns="name"))
+    reports = reports.astype(dict.fromkeys(FLAGS, "boolean"))
     reports.attrs = {"set_aside": set_aside, "names": names.to_dict()}
     return reports
 
 
-def _reports(file: Path, utc_offset: float | None) -> pd.DataFrame:
+def _reports(file: Path, utc_offset: float | None, further: Sequence[str]) -> pd.DataFrame:
     named = column_names(file)
     provider = next((one for one in PROVIDERS if named & set(one.signs)), PLAIN)
     provider = PLAIN if named & {*NUMBERS, *FLAGS} else provider
-    table = read_table(file, STATION_COLUMNS | dict(provider.columns))
+    own = {plain_name(name): name for name in further}
+    table = read_table(file, STATION_COLUMNS | dict(provider.columns) | dict.fromkeys(own, ()))
     table.require("station")
+    if provider is PLAIN and not any(name in table for name in (*NUMBERS, *FLAGS, *own)):
+        raise InputError(f"{file} has none of the columns {listing((*NUMBERS, *FLAGS, *further))}.")
     station = table.text("station")
     if station.hasnans:
         raise InputError(f"{file} has {station.isna().sum()} rows with no station.")
     columns = provider.read(table, utc_offset)
+    columns |= {name: table.numbers(key) for key, name in own.items() if key in table}
     superseded = columns.pop("superseded", None)
     name = table.text("name") if "name" in table else None
     places = {axis: table.numbers(axis) for axis in PLACE_COLUMNS}
@@ -72,8 +95,6 @@ def _reports(file: Path, utc_offset: float | None) -> pd.DataFrame:
 
 
 def _plain(table: Table, utc_offset: float | None) -> Columns:
-    if not any(name in table for name in (*NUMBERS, *FLAGS)):
-        raise InputError(f"{table.file} has none of the columns {listing((*NUMBERS, *FLAGS))}.")
     if "date" in table and "time" in table and not table.text("time").str.contains(r"\d{4}").any():
         joined = table.text("date") + " " + table.text("time")
         table = Table(table.file, table.columns.assign(time=joined))

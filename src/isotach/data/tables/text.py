@@ -140,7 +140,7 @@ def read_table(file: Path, names: Mapping[str, Collection[str]]) -> Table:
         raise InputError(f"{file} cannot be read: {str(error).splitlines()[0]}") from error
     if any(name is not None for name in columns.index.names):
         columns = columns.reset_index()
-    spelled = {_plain(str(column)): column for column in columns}
+    spelled = {plain_name(str(column)): column for column in columns}
     chosen: dict[str, str] = {}
     for other, name in known.items():
         if other in spelled:
@@ -160,7 +160,7 @@ def column_names(file: Path) -> set[str]:
             cells = re.split(f"[{SEPARATORS}\r\n]", top)
     except (OSError, pa.ArrowException):
         return set()  # reading it in earnest will name the cause
-    return set(map(_plain, cells))
+    return set(map(plain_name, cells))
 
 
 def _read_csv(file: Path, known: Mapping[str, str]) -> pd.DataFrame:
@@ -176,7 +176,7 @@ def _read_csv(file: Path, known: Mapping[str, str]) -> pd.DataFrame:
         raise InputError(f"{file} is empty.")
     lines = list(islice(io.StringIO(text[:100_000]), LINES_TO_SEARCH))
     candidates = [
-        (sum(_plain(cell) in known for cell in header), -row, separator, header)
+        (sum(plain_name(cell) in known for cell in header), -row, separator, header)
         for row, line in enumerate(lines)
         for separator in SEPARATORS
         for header in csv.reader([line], delimiter=separator, skipinitialspace=True)
@@ -184,8 +184,8 @@ def _read_csv(file: Path, known: Mapping[str, str]) -> pd.DataFrame:
     matches, row, separator, header = max(candidates, default=(0, 0, "", []))
     if matches < 2:
         raise InputError(f"{file} has no header row with such columns as: {listing(known, 14)}.")
-    wanted = {str(k): cell for k, cell in enumerate(header) if _plain(cell) in known}
-    if len({_plain(cell) for cell in wanted.values()}) < len(wanted):
+    wanted = {str(k): cell for k, cell in enumerate(header) if plain_name(cell) in known}
+    if len({plain_name(cell) for cell in wanted.values()}) < len(wanted):
         raise InputError(f"{file} has two columns of one name: {listing(wanted.values())}.")
     body = text[sum(map(len, lines[: 1 - row])) :]
     if not body.strip():
@@ -219,14 +219,14 @@ def _read_csv(file: Path, known: Mapping[str, str]) -> pd.DataFrame:
     table = pa.concat_tables([table, parse("\n".join(short) + "\n")]) if short else table
     # Above the header, a row such as "Latitude, 43.67" holds for the whole table.
     titles = [cells for cells in csv.reader(lines[:-row], delimiter=separator) if len(cells) > 1]
-    named = {known[_plain(cell)] for cell in wanted.values()}
+    named = {known[plain_name(cell)] for cell in wanted.values()}
     constants = {
-        a: b for a, b, *_ in titles if known.get(_plain(a), "") in TITLE_FACTS - named and b
+        a: b for a, b, *_ in titles if known.get(plain_name(a), "") in TITLE_FACTS - named and b
     }
     return table.to_pandas().rename(columns=wanted).dropna(how="all").assign(**constants)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"\W+", "_", name.lower()).strip("_")
 
 
