@@ -1,10 +1,13 @@
 """The times of a dataset, in whichever calendar it has."""
 
+import re
+from datetime import timedelta
+
 import numpy as np
 import xarray as xr
 
 from isotach.data.grids.coordinates import require_regular
-from isotach.data.times import to_seconds
+from isotach.data.times import parse_date, to_seconds
 from isotach.errors import InputError, listing
 
 
@@ -16,14 +19,42 @@ def record_times(fields: xr.Dataset) -> np.ndarray:
     times = fields.time.values
     if times.dtype.kind == "M":
         return to_seconds(times)
-    calendar, clock = getattr(times[0], "calendar", None), fields.indexes["time"]
+    calendar = getattr(times[0], "calendar", None)
     if calendar not in ("noleap", "360_day") or not 1678 < times[0].year <= times[-1].year < 2262:
         raise InputError(
             "Times must be dates from 1679 to 2261, of the standard, no-leap or 360-day calendar; "
             f"the first is {times[0]!r}."
         )
+    return _real_seconds(fields.indexes["time"])
+
+
+def parse_date_in(fields: xr.Dataset | None, name: str, value: object) -> int:
+    """A date that a user typed, in the calendar of `fields`, on the scale of `record_times`.
+
+    A `numpy.datetime64` is on that scale already, as the dates that a checkpoint stores are.
+    """
+    clock = None if fields is None else fields.indexes.get("time")
+    if not isinstance(clock, xr.CFTimeIndex) or isinstance(value, np.datetime64):
+        return parse_date(name, value)
+    # 30 February is a date here, so the day of the month is read apart from the rest.
+    found = re.fullmatch(r"(\d{4}-?\d\d-?)(\d\d)(.*)", str(value).strip())
+    month, day, rest = found.groups() if found else (str(value), "", "")
+    try:
+        first = parse_date(name, month + "01" if day else month)
+        within = parse_date(name, f"{month}01{rest}") - first if day else 0
+        year, number = divmod(int(np.datetime64(first, "s").astype("datetime64[M]").view(int)), 12)
+        date = clock.date_type(1970 + year, number + 1, int(day or 1))
+    except ValueError:
+        raise InputError(
+            f"{name}={value} is not a date of the data's {clock.calendar} calendar. "
+            "Write it as 2026-02-14 or 2026-02-14T12."
+        ) from None
+    return int(_real_seconds(xr.CFTimeIndex([date + timedelta(seconds=within)]))[0])
+
+
+def _real_seconds(clock: xr.CFTimeIndex) -> np.ndarray:
     years, day = (clock.year - 1970).astype("datetime64[Y]"), clock.dayofyear - 1
-    if calendar == "noleap":
+    if clock.calendar == "noleap":
         days = (
             (years + (clock.month - 1).astype("timedelta64[M]")).astype("datetime64[D]")
             + clock.day

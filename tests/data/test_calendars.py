@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from isotach import InputError
+from isotach.data.calendars import parse_date_in, record_times
+from isotach.data.splits import split_times
+
+
+def year_of(calendar):
+    times = xr.date_range("2001", periods=720, freq="12h", calendar=calendar)
+    return xr.Dataset(coords={"time": times})
+
+
+@pytest.mark.parametrize(
+    ("calendar", "typed", "own"),
+    [
+        ("360_day", "2001-03-11", "2001-03-11 00"),
+        ("360_day", "2001-02-30T12", "2001-02-30 12"),
+        ("360_day", 20010311, "2001-03-11 00"),
+        ("360_day", "2001-10", "2001-10-01 00"),
+        ("noleap", "2001-03-11T13:00+01:00", "2001-03-11 12"),
+        ("standard", "2001-03-31T12", "2001-03-31 12"),
+    ],
+)
+def test_a_typed_date_is_the_files_own(calendar, typed, own):
+    fields = year_of(calendar)
+    times, stamps = record_times(fields), fields.time.dt.strftime("%Y-%m-%d %H").values
+    assert stamps[times == parse_date_in(fields, "start", typed)].tolist() == [own]
+    assert stamps[split_times(times, None, typed, fields)["test"][0]] == own
+
+
+def test_a_date_that_the_calendar_lacks_is_refused_unless_it_is_a_real_one():
+    fields = year_of("360_day")
+    with pytest.raises(InputError, match="360_day calendar"):
+        parse_date_in(fields, "start", "2001-03-31")
+    assert parse_date_in(fields, "start", np.datetime64("1970-01-02")) == 86400
