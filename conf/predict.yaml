@@ -9,6 +9,7 @@ input: ???
 model_class: null # the import path of your own model's class
 start: null # a forecast starts from the input's last time, and warnings from its first
 lead_hours: null # 120 for a forecast, and 54 for warnings
+boundary: null # for a regional forecast model: fields that give its rim, and its forcing
 # With station reports, warnings are replayed beside the observed weather.
 observations: null
 utc_offset: null

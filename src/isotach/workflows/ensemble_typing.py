@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
@@ -12,14 +13,18 @@ from torch import Tensor
 from isotach.assimilation.callback import Assimilation
 from isotach.data.layout import Layout
 from isotach.data.record import Record
-from isotach.data.stations.weather import EVENTS, outcomes
+from isotach.data.stations.weather import EVENTS, outcomes, weather_at
+from isotach.data.tables.reports import open_observations
 from isotach.data.times import HOUR, month_of
 from isotach.data.translation import matches
+from isotach.files import Source
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
+from isotach.maptyping.outlook import Outlook, outlook
 from isotach.maptyping.verification import FEWEST_EVENTS
 from isotach.scores.events import brier
 from isotach.scores.intervals import estimate, score_cells
+from isotach.scores.table import scores_table
 
 
 class Typing:
@@ -36,6 +41,10 @@ class Typing:
             model,
             Regridder(layout.grid.lat, layout.grid.eastward, wanted.grid),
         )
+
+    def open_reports(self, source: Source, utc_offset: float | None = None) -> pd.DataFrame:
+        """Station reports, with every column that the model's events need."""
+        return open_observations(source, None, utc_offset)
 
     def fields(self, states: Tensor) -> Tensor:
         own = self.regrid(states[:, self.channels].cpu().numpy())
@@ -87,6 +96,19 @@ class Warnings(Callback):
             )
             means.append(fields.mean(0))
         return torch.stack(probabilities), torch.stack(means)
+
+    def results(self, record: Record, reports: pd.DataFrame | None) -> tuple[pd.DataFrame, Outlook]:
+        """The scores of all forecasts, and the outlook of the last, once the cycles are over."""
+        model, observed = self.typing.model, None
+        valid = self.starts[:, None] + self.cycling.step * np.arange(self.steps + 1)
+        if reports is not None:
+            stations, hours = model.summary.stations["station"], model.summary.precip_hours
+            observed = weather_at(reports, stations, valid.ravel(), hours).unflatten(0, valid.shape)
+        scores = scores_table(self.score_rows(record, valid, observed))
+        assert self.mean_fields is not None
+        last, times = int(self.starts[-1]), torch.from_numpy(valid[-1])
+        replay = None if observed is None or observed[-1].isnan().all() else observed[-1]
+        return scores, outlook(model, self.mean_fields, times, last, replay, self.ensemble[last])
 
     def score_rows(
         self, record: Record, valid: np.ndarray, observed: Tensor | None

@@ -8,13 +8,16 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from isotach.data.calendars import record_times
+from isotach.data.calendars import parse_date_in, record_times
+from isotach.data.grids.source import as_fields
 from isotach.data.layout import Layout
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.stations.weather import weather_at
-from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes, to_seconds
+from isotach.data.tables.reports import open_observations
+from isotach.data.times import HOUR, date_text, span_text, to_datetimes, to_seconds
 from isotach.data.translation import in_terms_of
 from isotach.errors import InputError, require_positive
+from isotach.files import Source
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import Outlook, outlook, probability_table
@@ -24,6 +27,26 @@ from isotach.report.site.pages import site_files
 from isotach.workflows.run_folder import RunFolder
 
 LEAD_HOURS = 54
+
+
+def predict_warnings(
+    models: Sequence[TypingModel],
+    input: Source | xr.Dataset,
+    run: RunFolder,
+    *,
+    start: str | None = None,
+    lead_hours: float = LEAD_HOURS,
+    observations: Source | None = None,
+    utc_offset: float | None = None,
+) -> pd.DataFrame:
+    """Write the warnings and the site, with one model for each domain."""
+    fields = as_fields(input)
+    reports = None if observations is None else open_observations(observations, None, utc_offset)
+    outlooks = [
+        station_outlook(model, fields, start=start, lead_hours=lead_hours, reports=reports)
+        for model in models
+    ]
+    return write_warnings(outlooks, fields, run)
 
 
 def station_outlook(
@@ -38,7 +61,7 @@ def station_outlook(
     require_positive("lead_hours", lead_hours)
     times, fields = record_times(fields), in_terms_of(model.summary.layout, fields)
     if start is not None:
-        first = parse_date("start", start)
+        first = parse_date_in(fields, "start", start)
     elif "reference_time" in fields.coords:
         first = int(to_seconds(fields.reference_time.values).min())
     else:
