@@ -40,10 +40,14 @@ def write_estimates(
     model: RetrievalModel,
     input: Source | xr.Dataset,
     run: RunFolder,
+    *,
     center: Sequence[float] | None = None,
+    members: int | None = None,
+    steps: int | None = None,
     thin: int | None = None,
 ) -> xr.Dataset:
     """Like `estimate`, a few samples at a time. The result is read lazily from `estimates.nc`."""
+    model.set_sampling(members, steps)
     if thin is not None:
         require_count("thin", thin)
         if model.members < 2 or model.summary.fills_gaps:

@@ -1,6 +1,8 @@
 """Run a trained model on new fields."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,12 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from isotach.data.calendars import parse_date_in
 from isotach.data.grids.source import as_fields
 from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED
-from isotach.data.tables.reports import open_observations
-from isotach.data.times import HOUR, date_text, parse_date, span_text, to_datetimes
-from isotach.errors import DivergenceError, InputError, listing, require_count, require_positive
+from isotach.data.times import HOUR, date_text, span_text, to_datetimes
+from isotach.errors import DivergenceError, InputError, listing, require_positive
 from isotach.files import Source, find_files
 from isotach.forecast.converted import for_fields
 from isotach.forecast.transition import TransitionModel
@@ -23,16 +25,10 @@ from isotach.progress import say, tracked
 from isotach.report.forecast import prediction_report
 from isotach.retrieval.model import RetrievalModel
 from isotach.runs import checkpoint
-from isotach.runs.trainer import TrainerOptions, device_for
+from isotach.runs.trainer import TrainerOptions, begin_job
 from isotach.workflows.estimate import write_estimates
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.station_warnings import station_outlook, write_warnings
-
-SETTINGS = {
-    "forecast": ("start", "lead_hours"),
-    "maptyping": ("start", "lead_hours", "observations"),
-    "retrieval": ("center", "members", "steps", "thin"),
-}
+from isotach.workflows.station_warnings import predict_warnings
 
 
 @torch.no_grad()
@@ -47,8 +43,8 @@ def forecast(
     require_positive("lead_hours", lead_hours)
     step, fields = model.summary.step, as_fields(fields)
     model = for_fields(model, fields)
-    record = Record(*model.summary.layout.align(fields))
-    time = int(record.times[-1]) if start is None else parse_date("start", start)
+    record = Record(*model.summary.layout.align(fields), model.summary)
+    time = int(record.times[-1]) if start is None else parse_date_in(fields, "start", start)
     index = record.find(np.array([time]))
     if index[0] < 0:
         raise InputError(f"The input has no field at start={start}: {span_text(record.times)}.")
@@ -74,54 +70,51 @@ def forecast(
     return result.assign_coords(reference_time=reference)
 
 
+def predict_forecast(
+    model: TransitionModel,
+    input: Source | xr.Dataset,
+    run: RunFolder,
+    *,
+    start: str | None = None,
+    lead_hours: float = 120,
+) -> xr.Dataset:
+    result = forecast(model, input, start=start, lead_hours=lead_hours)
+    run.start({})
+    run.write_fields("forecast.nc", result, simulated=SIMULATED in result.attrs)
+    print(f"Forecast: {run.path.resolve() / 'forecast.nc'}")
+    run.finish(prediction_report(result))
+    return result
+
+
 def predict(
     ckpt: Source,
     input: Source | xr.Dataset,
     run: RunFolder,
     *,
     model_class: type | None = None,
-    start: str | None = None,
-    lead_hours: float | None = None,
-    observations: Source | None = None,
-    utc_offset: float | None = None,
-    center: Sequence[float] | None = None,
-    members: int | None = None,
-    steps: int | None = None,
-    thin: int | None = None,
     trainer: TrainerOptions = None,
     seed: int = 0,
+    **settings: Any,
 ) -> xr.Dataset | pd.DataFrame:
-    """Write and return what the model's family gives: a forecast, warnings or estimates."""
-    require_count("seed", seed, least=0)
-    torch.manual_seed(seed)
-    files = find_files(ckpt)
-    models = [checkpoint.load(file, model_class) for file in files]
-    for file in files:
-        run.keep(file)
-    model, family = models[0], checkpoint.family_of(models[0])
-    given = {"start": start, "lead_hours": lead_hours, "observations": observations}
-    for name, value in (
-        given | {"center": center, "members": members, "steps": steps, "thin": thin}
-    ).items():
-        if value is not None and name not in SETTINGS[family]:
-            raise InputError(f"A {family} model takes no {name}, only {listing(SETTINGS[family])}.")
-    typing = [model for model in models if isinstance(model, TypingModel)]
-    if len(models) > max(1, len(typing)):
+    """Write and return what the model's family gives: a forecast, warnings or estimates.
+
+    Other settings are those of `predict_forecast`, `predict_warnings` or `write_estimates`.
+    """
+    device, files = begin_job(trainer, seed), find_files(ckpt)
+    run.keep(*files)
+    models: list[Any] = [checkpoint.load(file, model_class) for file in files]
+    job: Callable[..., Any]
+    if all(isinstance(model, TypingModel) for model in models):
+        job = partial(predict_warnings, models)
+    elif len(models) > 1:
         raise InputError("Only map typing takes several checkpoints.")
-    if isinstance(model, RetrievalModel):
-        model.set_sampling(members, steps)
-        return write_estimates(model.to(device_for(trainer)), input, run, center, thin)
-    fields = as_fields(input)
-    span: dict[str, Any] = {k: given[k] for k in ("start", "lead_hours") if given[k] is not None}
-    if isinstance(model, TypingModel):
-        reports = (
-            None if observations is None else open_observations(observations, None, utc_offset)
-        )
-        outlooks = [station_outlook(model, fields, reports=reports, **span) for model in typing]
-        return write_warnings(outlooks, fields, run)
-    result = forecast(model.to(device_for(trainer)), fields, **span)
-    run.start({})
-    run.write_fields("forecast.nc", result, simulated=SIMULATED in result.attrs)
-    print(f"Forecast: {run.path.resolve() / 'forecast.nc'}")
-    run.finish(prediction_report(result))
-    return result
+    else:
+        own = write_estimates if isinstance(models[0], RetrievalModel) else predict_forecast
+        job = partial(own, models[0].to(device))
+    given = {name: value for name, value in settings.items() if value is not None}
+    known = [name for name, x in signature(job).parameters.items() if x.kind is x.KEYWORD_ONLY]
+    for name in (name for name in given if name not in known):
+        family = checkpoint.family_of(models[0])
+        raise InputError(f"A {family} model takes no {name}, only {listing(known)}.")
+    torch.manual_seed(seed)
+    return job(input, run, **given)
