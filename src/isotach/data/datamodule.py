@@ -17,7 +17,7 @@ from isotach.data.layout import Layout
 from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED, cached_atmosphere
 from isotach.data.splits import split_times, unbroken_windows
-from isotach.data.statistics import Scaling
+from isotach.data.statistics import fit_scaling
 from isotach.data.summary import DataSummary
 from isotach.data.times import DAY, HOUR, date_text, parse_date, span_text, spans_a_year, time_step
 from isotach.data.translation import in_terms_of
@@ -116,7 +116,7 @@ class FieldsDataModule(Conformable[DataSummary]):
                         f"The model needs exactly {listing(layout.labels)}; "
                         "leave data.variables and data.levels out."
                     )
-        record = Record(fields, layout)
+        record = Record(fields, layout, self.trained_on)
         self._split(record.times)  # a wrong date or step fails before the long read
         record.scan(self.memory_gb * 2**30)
         return record
@@ -183,7 +183,7 @@ class FieldsDataModule(Conformable[DataSummary]):
     def summarize(self) -> DataSummary:
         return DataSummary(
             layout=self.layout,
-            scaling=Scaling.fit(self.record, self.periods["train"], self.step),
+            scaling=fit_scaling(self.record, self.periods["train"], self.step),
             step=self.step,
             times_of_day=np.unique(self.times("train") % DAY).tolist(),
             seasonal=spans_a_year(self.times("train")),

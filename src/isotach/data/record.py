@@ -8,6 +8,8 @@ from torch import Tensor
 from isotach.data.calendars import record_times
 from isotach.data.fingerprint import checksums
 from isotach.data.layout import Layout
+from isotach.data.plausibility import require_plausible
+from isotach.data.summary import DataSummary
 from isotach.data.times import date_text
 from isotach.errors import InputError
 from isotach.progress import say, tracked
@@ -16,12 +18,16 @@ BLOCK_BYTES = 64 * 2**20
 
 
 class Record:
-    def __init__(self, fields: xr.Dataset, layout: Layout) -> None:
+    def __init__(
+        self, fields: xr.Dataset, layout: Layout, trained_on: DataSummary | None = None
+    ) -> None:
+        self.trained_on = trained_on
         self.fields, self.layout = fields[layout.variables], layout
         self.times = record_times(fields)
         self.bytes_per_time = 4 * int(np.prod(layout.shape))
         self.checksums = np.zeros(len(self.times), np.uint32)
         self.in_memory: Tensor | None = None
+        self.scanned = False
 
     def __getitem__(self, index: np.ndarray) -> Tensor:
         """Fields at any array of positions in time, (*index.shape, channel, lat, lon)."""
@@ -29,7 +35,8 @@ class Record:
             return self.in_memory[torch.from_numpy(index)]
         unique, inverse = np.unique(index, return_inverse=True)
         values = self._read(unique)
-        self._require_complete(values, unique)
+        if not self.scanned:
+            self._check(values, unique)
         return values[torch.from_numpy(inverse.reshape(index.shape))]
 
     def find(self, times: np.ndarray) -> np.ndarray:
@@ -64,7 +71,7 @@ class Record:
             self.checksums[block] = checksums(values)
             present[block] = ~np.isnan(values.numpy()).all((2, 3))
             full = present[block].all(1)
-            self._require_complete(values[full], block[full])
+            self._check(values[full], block[full])
             if held is not None:
                 held[block] = values
         keep = present.all(1)
@@ -77,7 +84,7 @@ class Record:
             self.fields, self.times = self.fields.isel(time=keep), self.times[keep]
             self.checksums = self.checksums[keep]
             held = None if held is None else held[torch.tensor(keep)]
-        self.in_memory = held
+        self.in_memory, self.scanned = held, True
 
     def _read(self, index: np.ndarray) -> Tensor:
         unbroken = index[-1] - index[0] == len(index) - 1
@@ -88,7 +95,13 @@ class Record:
             when = date_text(self.times[index[0]])
             raise InputError(f"The data from {when} on cannot be read: {error}") from error
 
-    def _require_complete(self, values: Tensor, index: np.ndarray) -> None:
+    def _check(self, values: Tensor, index: np.ndarray) -> None:
+        if not len(index):
+            return
+        grid, scaling = self.layout.grid, self.trained_on and self.trained_on.scaling
+        climate = (scaling.mean, scaling.std) if scaling else ()
+        channels, times = self.layout.channels, self.times[index]
+        require_plausible(values, channels, grid.lat, grid.lon, times, *climate)
         missing = (~np.isfinite(values.numpy())).sum((2, 3))
         if missing.any():
             time, channel = np.argwhere(missing)[0]

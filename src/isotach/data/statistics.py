@@ -1,44 +1,33 @@
 """What is learned from the training period outside any network: scaling and climatology."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from isotach.data.record import Record
+from isotach.data.summary import Scaling
 from isotach.data.times import DAY, YEAR, apart_in_day, spans_a_year
 from isotach.progress import tracked
 
 
-@dataclass(frozen=True)
-class Scaling:
-    """For each channel: mean, standard deviation, and root mean square change in one step."""
-
-    mean: list[float]
-    std: list[float]
-    change: list[float]
-
-    @classmethod
-    def fit(cls, record: Record, period: np.ndarray, step: int) -> Self:
-        # Sums are taken about the first field's mean, since pressure varies by 1% of its size.
-        origin = record[period[:1]].double().mean((0, 2, 3))
-        total, squares, changes = torch.zeros(3, len(origin), dtype=torch.float64)
-        pairs = 0
-        for block in tracked(record.blocks(period), "Scaling"):
-            index = np.append(max(block[0] - 1, period[0]), block)
-            values = record[index].double() - origin[:, None, None]
-            follows = torch.from_numpy(np.diff(record.times[index]) == step)
-            total += values[1:].mean((2, 3)).sum(0)
-            squares += values[1:].square().mean((2, 3)).sum(0)
-            changes += values.diff(dim=0).square().mean((2, 3))[follows].sum(0)
-            pairs += int(follows.sum())
-        mean = total / len(period)
-        std = (squares / len(period) - mean**2).clamp(min=0).sqrt()
-        std = torch.where(std > 0, std, 1.0)
-        change = torch.maximum((changes / max(pairs, 1)).sqrt(), 1e-4 * std)
-        return cls((origin + mean).tolist(), std.tolist(), change.tolist())
+def fit_scaling(record: Record, period: np.ndarray, step: int) -> Scaling:
+    # Sums are taken about the first field's mean, since pressure varies by 1% of its size.
+    origin = record[period[:1]].double().mean((0, 2, 3))
+    total, squares, changes = torch.zeros(3, len(origin), dtype=torch.float64)
+    pairs = 0
+    for block in tracked(record.blocks(period), "Scaling"):
+        index = np.append(max(block[0] - 1, period[0]), block)
+        values = record[index].double() - origin[:, None, None]
+        follows = torch.from_numpy(np.diff(record.times[index]) == step)
+        total += values[1:].mean((2, 3)).sum(0)
+        squares += values[1:].square().mean((2, 3)).sum(0)
+        changes += values.diff(dim=0).square().mean((2, 3))[follows].sum(0)
+        pairs += int(follows.sum())
+    mean = total / len(period)
+    std = (squares / len(period) - mean**2).clamp(min=0).sqrt()
+    std = torch.where(std > 0, std, 1.0)
+    change = torch.maximum((changes / max(pairs, 1)).sqrt(), 1e-4 * std)
+    return Scaling((origin + mean).tolist(), std.tolist(), change.tolist())
 
 
 class Climatology(nn.Module):

@@ -4,7 +4,15 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from isotach.data.layout import Layout
-from isotach.data.statistics import Scaling
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """For each channel: mean, standard deviation, and root mean square change in one step."""
+
+    mean: list[float]
+    std: list[float]
+    change: list[float]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from isotach.data.statistics import Scaling
+from isotach.data.summary import Scaling
 from isotach.data.translation import in_their_terms
 from isotach.forecast.transition import TransitionModel
 
