@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 
 from isotach.data.grids.coordinates import require_regular
-from isotach.data.grids.fields import gridded_variables
+from isotach.data.grids.fields import gridded_variables, on_own_times, require_variable
+from isotach.data.grids.totals import WINDOW
 from isotach.errors import InputError, listing, require_choice
 from isotach.geo.grid import SAME_DEGREE, Grid
 
-KEPT_ATTRIBUTES = ("units", "standard_name", "long_name", "positive")
+KEPT_ATTRIBUTES = ("units", "standard_name", "long_name", "positive", "height", WINDOW)
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class Layout:
         if rows is None or columns is None:
             raise InputError(f"The model's grid ({self.grid}) is not the data's ({theirs}).")
         grid = Grid(theirs.lat[rows], theirs.lon[columns])
-        return fields.isel(lat=rows, lon=columns), type(self)(self.channels, grid, self.level_attrs)
+        fields = on_own_times(fields, self.variables).isel(lat=rows, lon=columns)
+        return fields, type(self)(self.channels, grid, self.level_attrs)
 
     def stack(self, fields: xr.Dataset, dtype: type = np.float32) -> np.ndarray:
         """Read `fields` as one array, (leading dimension, channel, lat, lon)."""
@@ -127,7 +129,8 @@ class Layout:
         dataset.attrs = {"Conventions": "CF-1.8"}
         if self.grid.wraps:
             return dataset.sortby("lon")
-        return dataset.assign_coords(lon=dataset.lon.copy(data=self.grid.eastward))
+        lon = self.grid.eastward - 360 * (self.grid.eastward[-1] >= 360)
+        return dataset.assign_coords(lon=dataset.lon.copy(data=lon))
 
     def to_plain(self) -> dict[str, Any]:
         return {
@@ -153,9 +156,13 @@ def _require_variables(
             f"No variable runs over {along}, lat and lon: {listing(fields.data_vars)}."
         )
     for name in names:
-        require_choice("variable", name, available)
+        require_variable(fields, name, available)
         if extra := set(fields[name].dims) - {along, "level", *fields.lat.dims, *fields.lon.dims}:
-            raise InputError(f"{name} also runs over {listing(extra)}; select one value of that.")
+            first = ",".join(f"{dim}:{fields[dim].values[0]}" for dim in extra)
+            raise InputError(
+                f"{name} also runs over {listing(extra)}. Choose one value, as in "
+                f"'data.select={{{first}}}', or other data.variables."
+            )
     return list(dict.fromkeys(names))
 
 

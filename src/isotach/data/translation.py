@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from isotach.data.grids.fields import chunked
+from isotach.data.grids.joining import left_out
+from isotach.data.grids.lazy import computed
+from isotach.data.grids.totals import WINDOW, window_of
 from isotach.data.layout import Channel, Layout, kept_attributes, levels_of
 from isotach.data.meaning import conversion, quantity
 from isotach.errors import InputError, listing
@@ -24,8 +27,13 @@ class Match(NamedTuple):
 def matches(channels: Sequence[Channel], fields: xr.Dataset, level_units: str = "") -> list[Match]:
     found = []
     for channel in channels:
-        field = fields[_name_in(fields, channel)]
+        field = fields[name_in(fields, channel)]
         attrs, name = kept_attributes(field), str(field.name)
+        if len({window_of(attrs), window_of(channel.attrs)} - {None}) > 1:
+            raise InputError(
+                f"{channel.variable} is needed over {float(channel.attrs[WINDOW]):g} h, "
+                f"and the data has it over {float(attrs[WINDOW]):g} h."
+            )
         is_height = quantity(channel.variable, channel.attrs, True) == "height"
         factor, offset = conversion(
             channel.variable, attrs.get("units", ""), channel.units, is_height
@@ -36,28 +44,41 @@ def matches(channels: Sequence[Channel], fields: xr.Dataset, level_units: str = 
     return found
 
 
-def _name_in(fields: xr.Dataset, channel: Channel) -> str:
+def name_in(fields: xr.Dataset, channel: Channel) -> str:
     meant = quantity(channel.variable, channel.attrs, channel.level is not None)
     gridded = {str(name): field for name, field in fields.data_vars.items() if field.ndim > 1}
-    meanings = {k: quantity(k, x.attrs, "level" in x.coords) for k, x in gridded.items()}
+    meanings = {k: quantity(k, x.attrs, _has_level(x)) for k, x in gridded.items()}
     own = channel.variable
-    if own in gridded:
-        if meant and meanings[own] not in (None, meant):
-            raise InputError(f"The model's {own} is {meant}, and the data's is {meanings[own]}.")
-        return own
     alike = [name for name, meaning in meanings.items() if meant and meaning == meant]
+    alike = [name for name in alike if WINDOW in gridded[name].attrs] or alike
+    if own in gridded:
+        if not meant or meanings[own] in (None, meant) or _at_height(gridded[own], channel):
+            return own
+        # PSL's air at 2 m gives its name up to the air on levels.
+        if not alike or "height" not in channel.attrs:
+            raise InputError(f"The model's {own} is {meant}, and the data's is {meanings[own]}.")
     if len(alike) > 1:
         raise InputError(f"The model's {own} could be any of {listing(alike)}. Keep one of them.")
     if not alike:
         raise InputError(
-            f"No variable {own!r}, which the model needs. Available: {listing(gridded)}."
+            left_out(fields).get(own)
+            or f"No variable {own!r}, which the model needs. Available: {listing(gridded)}."
         )
     return alike[0]
 
 
+def _has_level(field: xr.DataArray) -> bool:
+    return "level" in field.coords and "height" not in field.attrs
+
+
+def _at_height(field: xr.DataArray, channel: Channel) -> bool:
+    """Whether the channel's level is the field's lone height or depth in metres."""
+    return "height" in field.attrs and channel.level == abs(float(field.attrs["height"]))
+
+
 def _level_in(field: xr.DataArray, channel: Channel, units: str) -> float | None:
     held = levels_of(field)
-    if channel.level is None and held == [None]:
+    if held == [None] and (not channel.level or _at_height(field, channel)):
         return None
     if held == [None] and "level" in field.coords:
         held = [field.level.item()]
@@ -84,13 +105,14 @@ def translated(
     found, result = matches(channels, fields, level_units), fields.copy()
     pairs = list(zip(channels, found, strict=True))
     for ours, (theirs, factor, offset) in {pair[0].variable: pair for pair in pairs}.values():
-        field = fields[theirs.variable]
-        converted = (
-            field if (factor, offset) == (1, 0) else chunked(field).astype(float) * factor + offset
-        )
-        result[ours.variable] = converted.variable.copy(deep=False)
+        field = fields[theirs.variable].variable
+        if (factor, offset) != (1, 0):
+            field = computed(partial(_linear, factor, offset), field, dtype=float)
+        result[ours.variable] = field.copy(deep=False)
         result[ours.variable].attrs = dict(ours.attrs)
-    levels = {match.channel.level: ours.level for ours, match in pairs if ours.level is not None}
+    levels = {
+        match.channel.level: ours.level for ours, match in pairs if match.channel.level is not None
+    }
     if any(theirs != ours for theirs, ours in levels.items()):
         result = (
             result.sel(level=list(levels))
@@ -99,6 +121,10 @@ def translated(
         )
         result = result.assign_coords(level=list(levels.values()))
     return result
+
+
+def _linear(factor: float, offset: float, values: np.ndarray) -> np.ndarray:
+    return values.astype(float) * factor + offset
 
 
 def in_terms_of(layout: Layout, fields: xr.Dataset) -> xr.Dataset:

@@ -1,51 +1,142 @@
 """Someone else's forecasts, read from a file and put on the grid of the truth."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
 
 from isotach.data.datamodule import FieldsDataModule
-from isotach.data.grids.runs import by_lead, start_of
-from isotach.data.grids.source import as_fields
+from isotach.data.grids.coordinates import plane_of
+from isotach.data.grids.fields import Contents, FieldSource, on_own_times
+from isotach.data.grids.joining import joined, told_apart
+from isotach.data.grids.regridding import regridded
+from isotach.data.grids.tiles import Tile
+from isotach.data.grids.totals import SUM, window_of
+from isotach.data.layout import Channel, Layout
+from isotach.data.meaning import ecmwf_units, quantity
 from isotach.data.times import date_text, to_seconds
-from isotach.data.translation import in_terms_of
+from isotach.data.translation import in_terms_of, name_in
 from isotach.errors import InputError, listing
-from isotach.files import Source
-from isotach.geo.regrid import Regridder
 
 
 class StoredForecast:
     """`source` is one model run, or several over `reference_time` and `lead`."""
 
-    def __init__(self, name: str, source: Source | xr.Dataset, truth: FieldsDataModule) -> None:
-        fields, layout = as_fields(source), truth.layout
-        if "lead" not in fields.dims and start_of(fields) is None:
-            raise InputError(
-                "A forecast needs its reference time, or a dimension of leads. "
-                f"This one has: {listing(fields.coords)}."
-            )
-        fields = fields if "lead" in fields.dims else by_lead(fields)
-        self.name, self.layout, self.fields = name, layout, fields
-        self.starts = to_seconds(fields.reference_time.values)
-        self.leads = fields.lead.values.astype("timedelta64[s]").astype(np.int64)
-        self.regrid = Regridder(fields.lat.values, fields.lon.values, layout.grid)
-        self._one(0, 0)  # other variables or units fail before the long work
+    def __init__(self, name: str, source: FieldSource, truth: FieldsDataModule) -> None:
+        self.name, self.layout = name, truth.layout
+        fields, names = _runs(source, truth)
+        own = list(dict.fromkeys(names.values()))
+        self.fields = regridded(on_own_times(fields, own)[own], self.layout.grid)
+        self.starts = to_seconds(self.fields.reference_time.values)
+        self.leads = _seconds(self.fields.lead.values)
+        for variable, own_name in names.items():
+            self._state_units(variable, own_name, truth)
+        self._one(0, 0, self.layout)  # other levels or units fail before the long work
 
-    def _one(self, start: int, lead: int) -> np.ndarray:
-        chosen = self.fields.isel(reference_time=start, lead=lead)
-        chosen = chosen.drop_vars("time", errors="ignore").expand_dims("time")
-        if "member" in chosen.dims:
-            chosen = chosen.mean("member", keep_attrs=True)
-        return self.regrid(self.layout.stack(in_terms_of(self.layout, chosen)))[0]
+    def _state_units(self, variable: str, name: str, truth: FieldsDataModule) -> None:
+        """Machine-learning models state no units. A guess must give values of the truth's size."""
+        attrs, stated = self.fields[name].attrs, truth.units or {}
+        if name in stated and name not in truth.record.fields:
+            attrs["units"] = stated[name]
+        channels = self.layout.channels
+        number = next(k for k, channel in enumerate(channels) if channel.variable == variable)
+        if attrs.get("units") or not channels[number].units:
+            return
+        observed = truth.record[_spread(len(truth.record.times))][:, number].numpy()
+        tolerance = 30 if _is_total(channels[number]) else 4  # rain comes and goes
+        layout = replace(self.layout, channels=(channels[number],))
+        for guess in filter(None, (stated.get(variable), ecmwf_units(name), layout.units[0])):
+            attrs["units"] = guess
+            with suppress(InputError):
+                forecast = [self._one(0, lead, layout) for lead in _spread(len(self.leads))]
+                sizes = [np.sqrt(np.nanmean(np.square(x))) for x in (forecast, observed)]
+                if max(sizes) <= tolerance * min(sizes):
+                    return
+        self._one(0, 0, layout)  # in case the cause is another
+        raise InputError(
+            f"{self.name} states no units for {name}, and its values are not the size of the "
+            f"data's. State them, as in 'data.units={{{name}:\"{layout.units[0]}\"}}'."
+        )
+
+    def _one(self, start: int, lead: int, layout: Layout) -> np.ndarray:
+        chosen = self.fields.isel(reference_time=start, lead=[lead]).rename(lead="time")
+        chosen = in_terms_of(layout, chosen)[layout.variables]
+        if "level" in chosen.dims:  # before the mean reads them all
+            chosen = chosen.isel(level=chosen.level.isin([x.level for x in layout.channels]).values)
+        return layout.stack(chosen.mean("member") if "member" in chosen.dims else chosen)[0]
 
     def at(self, starts: np.ndarray, lead: int) -> Tensor:
         """(start, channel, lat, lon), for starts and a lead in seconds that the file has."""
         column = int(np.flatnonzero(self.leads == lead)[0])
-        values = np.stack(
-            [self._one(int(np.flatnonzero(self.starts == x)[0]), column) for x in starts]
-        )
+        rows = [int(np.flatnonzero(self.starts == start)[0]) for start in starts]
+        values = np.stack([self._one(row, column, self.layout) for row in rows])
         if not (complete := np.isfinite(values).all((1, 2, 3))).all():
             when = date_text(starts[complete.argmin()])
             raise InputError(f"{self.name} has missing values {lead / 3600:g} h after {when}.")
         return torch.from_numpy(values)
+
+
+def _runs(source: FieldSource, truth: FieldsDataModule) -> tuple[xr.Dataset, dict[str, str]]:
+    """The runs, with totals over the truth's windows, and their name for each of its variables."""
+    tiles, channels = Contents.of(source).tiles(), truth.layout.channels
+    fields = joined(tiles, truth.layout.variables, as_runs=True)
+    if not {"reference_time", "lead"} <= set(fields.dims):
+        raise InputError(
+            "A forecast needs its reference time, or a dimension of leads. "
+            f"This one has: {listing(fields.coords)}."
+        )
+    names = {channel.variable: name_in(fields, channel) for channel in channels}
+    for name in names.values():
+        known = {"reference_time", "lead", "member", "level", *plane_of(fields)}
+        if extra := set(fields[name].dims) - known:
+            raise InputError(f"The forecast's {name} also runs over {listing(extra)}.")
+    # A total that states no window is taken to cover one step of its file.
+    windows = {
+        names[channel.variable]: window_of(channel.attrs) or truth.step
+        for channel in channels
+        if _is_total(channel) or fields[names[channel.variable]].attrs.get("cell_methods") == SUM
+    }
+    if windows:
+        tiles = list(_with_windows(told_apart(tiles), fields, windows))
+        fields = joined(tiles, list(names.values()), as_runs=True, windows=windows)
+    return fields, names
+
+
+def _with_windows(
+    variables: Mapping[str, list[Tile]], fields: xr.Dataset, windows: Mapping[str, int]
+) -> Iterator[Tile]:
+    leads = _seconds(fields.lead.values)
+    for name, tiles in variables.items():
+        if name not in windows or tiles[0].window is not None:
+            yield from tiles
+            continue
+        stated = window_of(fields[name].attrs)
+        steps = leads if _never_falls(fields[name]) else np.diff(leads, prepend=0)
+        by_lead = dict(zip(leads, steps, strict=True))
+        for part in (part for tile in tiles for part in tile.along("lead")):
+            yield replace(part, window=stated or int(by_lead[_seconds(part.labels["lead"])[0]]))
+
+
+def _never_falls(total: xr.DataArray) -> bool:
+    """The sign of a total since the start of the run, in a file that does not say so."""
+    others = {dim: 0 for dim in ("reference_time", "member") if dim in total.dims}
+    values = total.isel(others | {"lead": slice(12)}).values
+    rises, rounding = np.diff(values, axis=0), 1e-3 * np.nanmax(abs(values), initial=0)
+    return bool((rises[1:] > rounding).any() and not (rises < -rounding).any())
+
+
+def _is_total(channel: Channel) -> bool:
+    is_rain = quantity(channel.variable, channel.attrs, False) == "precipitation"
+    return is_rain or window_of(channel.attrs) is not None
+
+
+def _seconds(leads: np.ndarray) -> np.ndarray:
+    return leads.astype("timedelta64[s]").astype(np.int64)
+
+
+def _spread(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, 8).astype(int))

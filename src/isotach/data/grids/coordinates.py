@@ -1,64 +1,126 @@
 """Give every provider's coordinates the same names and order."""
 
-from functools import reduce
+from collections.abc import Hashable
+from functools import partial, reduce
 
-import cf_xarray  # noqa: F401  (adds the .cf accessor)
 import numpy as np
 import xarray as xr
 
+from isotach.data.grids.axes import axis_names
+from isotach.data.grids.lazy import as_slice, on_other_plane, transposed, with_axis
 from isotach.data.grids.projections import with_places
 from isotach.data.grids.runs import with_run_axes
+from isotach.data.meaning import is_metres
 from isotach.errors import InputError, listing
 from isotach.geo.grid import SAME_DEGREE
 
-# Our name: (cf-xarray's name, the names that providers use).
-AXES = {
-    "time": ("time", ("valid_time", "time")),
-    "lat": ("latitude", ("lat", "latitude")),
-    "lon": ("longitude", ("lon", "longitude")),
-    "level": ("vertical", ("level", "pressure_level", "isobaricinhpa", "plev", "lev")),
-    "member": ("", ("member", "number", "realization")),
-}
+KEPT_DIMENSIONS = ("reference_time", "lead", "time", "level", "sample")  # even with length 1
 
 
 def standardize(fields: xr.Dataset, origin: str) -> xr.Dataset:
-    fields = _without_expver(with_run_axes(fields))
-    if not _find(fields, "lat"):
-        fields = with_places(fields, origin)
-    found = {ours: name for ours in AXES if (name := _find(fields, ours))}
+    fields = with_our_names(_without_expver(with_run_axes(fields)), origin)
+    if "time" in fields.coords:
+        if fields.time.dtype.kind == "M":
+            # Times stored as fractions of a day decode a hair off the hour.
+            fields = fields.assign_coords(time=fields.time.dt.round("s").variable)
+        if fields.time.ndim == 0:
+            fields = with_axis(fields, "time")
+    if "sample" not in fields.dims:
+        fields = _with_plain_levels(_on_a_plane(fields))
+    plane = plane_of(fields)
+    lone = [k for k, size in fields.sizes.items() if size == 1]
+    fields = fields.squeeze([dim for dim in lone if dim not in (*KEPT_DIMENSIONS, *plane)])
+    order = list(dict.fromkeys(("reference_time", "lead", "time", "member", ..., "level", *plane)))
+    turned = {name: transposed(x, order) for name, x in fields.variables.items() if x.ndim > 1}
+    return fields.assign({k: x for k, x in turned.items() if x.dims != fields[k].dims})
+
+
+def plane_of(fields: xr.Dataset) -> list[Hashable]:
+    return list(dict.fromkeys((*fields.lat.dims, *fields.lon.dims)))
+
+
+def with_our_names(fields: xr.Dataset, origin: str) -> xr.Dataset:
+    if "lat" not in (found := axis_names(fields)):
+        found = axis_names(fields := with_places(fields, origin))
     if "lat" not in found or "lon" not in found:
         raise InputError(
             f"{origin} has no latitude and longitude. Its coordinates: {listing(fields.coords)}."
         )
     if "lead" in fields.dims:
         found.pop("time", None)
-    fields = fields.set_coords(found.values())
-    fields = fields.rename({name: ours for ours, name in found.items() if name != ours})
-    for name in found.keys() & AXES.keys() - set(fields.dims):
+    fields = fields.set_coords([name for name in found.values() if name in fields.variables])
+    for ours, name in found.items():
         dims = fields[name].dims
-        if len(dims) == 1 and dims != ("sample",) and _owns_dimension(fields, name):
+        # Lists of places have lat and lon along one dimension.
+        is_own = sum(fields[other].dims == dims for other in found.values()) == 1
+        if len(dims) == 1 and dims not in ((name,), ("sample",)) and is_own:
             fields = fields.swap_dims({dims[0]: name})
-    if "time" in found:
-        if fields.time.dtype.kind == "M":
-            # Times stored as fractions of a day decode a hair off the hour.
-            fields = fields.assign_coords(time=fields.time.dt.round("s").variable)
-        if fields.time.ndim == 0:
-            fields = fields.expand_dims("time")
+        fields = fields.rename({name: ours}) if name != ours else fields
+        found[ours] = ours
+    return fields
+
+
+def _on_a_plane(fields: xr.Dataset) -> xr.Dataset:
+    if fields.lat.ndim == 1 and fields.lat.dims == fields.lon.dims:
+        fields = _unflattened(fields)
     if {"lat", "lon"} <= set(fields.dims):
-        fields = _eastward(take(fields, "lat", np.argsort(fields.lat.values)))
-    elif (
-        fields.lat.ndim == 2 and fields.lat.dims == fields.lon.dims and "sample" not in fields.dims
+        return _eastward(take(fields, "lat", np.argsort(fields.lat.values)))
+    if fields.lat.ndim == 2 and fields.lat.dims == fields.lon.dims:
+        names = dict(zip(fields.lat.dims, "yx", strict=True))
+        return fields if {*names} == {*"yx"} else fields.rename(names)
+    return fields
+
+
+def _unflattened(fields: xr.Dataset) -> xr.Dataset:
+    """A list of points that holds each of its latitudes at each of its longitudes is a grid."""
+    (lat, rows), (lon, columns) = (
+        np.unique(fields[axis].values.round(6), return_inverse=True) for axis in ("lat", "lon")
+    )
+    cells, (dim,) = rows * len(lon) + columns, fields.lat.dims
+    if (
+        not len(cells) == len(lat) * len(lon) == len(np.unique(cells))
+        or min(len(lat), len(lon)) < 2
     ):
-        fields = fields.rename(
-            {
-                a: b
-                for a, b in zip(fields.lat.dims, "yx", strict=True)
-                if a != b and {*fields.lat.dims} != {*"yx"}
+        return fields
+    gather = partial(np.take, indices=np.argsort(cells).reshape(len(lat), len(lon)))
+    sizes: dict[Hashable, int] = {"lat": len(lat), "lon": len(lon)}
+    maps = {
+        k: on_other_plane(x.variable, [dim], sizes, gather)
+        for k, x in fields.items()
+        if dim in x.dims
+    }
+    coords = {"lat": ("lat", lat, fields.lat.attrs), "lon": ("lon", lon, fields.lon.attrs)}
+    return fields.drop_dims(dim).assign_coords(coords).assign(maps)
+
+
+def _with_plain_levels(fields: xr.Dataset) -> xr.Dataset:
+    """Levels lose their rounding errors. A lone height, such as 2 m, becomes an attribute."""
+    if "level" in fields.coords and fields.level.dtype.kind == "f":
+        rounded = np.char.mod("%.6g", fields.level.values).astype(float)
+        fields = fields.assign_coords(level=(fields.level.dims, rounded, fields.level.attrs))
+    for name, height in list(fields.coords.items()):
+        is_height = name == "level" or height.attrs.get("standard_name") == "height"
+        if is_height and height.size == 1 and is_metres(height.attrs.get("units", "")):
+            metres = height.item() * (-1 if height.attrs.get("positive") == "down" else 1)
+            marked = {
+                key: x.variable.copy(deep=False).isel(dict.fromkeys(height.dims, 0))
+                for key, x in fields.items()
+                if x.ndim > 1 and _lies_at(x, height)
             }
-        )
-    plane = dict.fromkeys((*fields.lat.dims, *fields.lon.dims))
-    order = dict.fromkeys(("reference_time", "lead", "time", "member", ..., "level", *plane))
-    return fields.transpose(*order, missing_dims="ignore")
+            for variable in marked.values():
+                variable.attrs = variable.attrs | ({"height": float(metres)} if metres else {})
+            fields = fields.squeeze(height.dims).drop_vars([name]).assign(marked)
+    return fields
+
+
+def _lies_at(field: xr.DataArray, height: xr.DataArray) -> bool:
+    """xarray gives a scalar coordinate to every variable, but the file says whose it is."""
+    if height.ndim:
+        return height.dims[0] in field.dims
+    return (
+        height.name == "level"
+        or height.name in field.encoding.get("coordinates", height.name).split()
+    )
 
 
 def _without_expver(fields: xr.Dataset) -> xr.Dataset:
@@ -68,23 +130,6 @@ def _without_expver(fields: xr.Dataset) -> xr.Dataset:
     lazy = fields.chunk({dim: "auto" if "time" in str(dim) else -1 for dim in fields.dims})
     versions = [lazy.sel(expver=version, drop=True) for version in np.sort(fields.expver.values)]
     return reduce(xr.Dataset.fillna, versions)
-
-
-def _find(fields: xr.Dataset, ours: str) -> str | None:
-    cf_name, usual = AXES[ours]
-    by_lower_case = {str(name).lower(): str(name) for name in fields.variables}
-    named = [by_lower_case[name] for name in usual if name in by_lower_case]
-    described = fields.cf.coordinates.get(cf_name, [])
-    dims = 2 if ours in ("lat", "lon") else None
-    described = [k for k in described if k in fields.dims or fields[k].ndim == dims]
-    described = [k for k in described if k not in ("lead", "reference_time")]
-    return next(iter(named + described), None)
-
-
-def _owns_dimension(fields: xr.Dataset, name: str) -> bool:
-    """False for lists of places, where lat and lon run along the same dimension."""
-    others = (other for other in AXES if other != name and other in fields.coords)
-    return all(fields[other].dims != fields[name].dims for other in others)
 
 
 def _eastward(fields: xr.Dataset) -> xr.Dataset:
@@ -109,19 +154,14 @@ def eastward_order(stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def take(fields: xr.Dataset, dim: str, order: np.ndarray) -> xr.Dataset:
-    """Like isel, but by a slice where one will do: lazy reads by index list are slow."""
-    everything = np.arange(fields.sizes[dim])
-    for run in (slice(len(order)), slice(None, None, -1)):
-        if np.array_equal(order, everything[run]):
-            return fields.isel({dim: run})
-    return fields.isel({dim: order})
+    return fields.isel({dim: as_slice(order)})
 
 
 def require_regular(fields: xr.Dataset) -> None:
     if "lead" in fields.dims:
         raise InputError("The data holds several model runs. Give one, or a series of analyses.")
     if not {"lat", "lon"} <= set(fields.dims):
-        advice = " Give data.box and data.spacing to interpolate to one." * ("y" in fields.dims)
+        advice = " Give data.box and data.spacing to interpolate to one."
         advice = " It suits experiment=retrieval." if "sample" in fields.dims else advice
         raise InputError(
             f"A latitude-longitude grid is needed; the data has {listing(fields.dims)}.{advice}"

@@ -1,70 +1,55 @@
-"""Open one file, of whatever kind its first bytes say it is."""
+"""Tell what kind a file is by its first bytes, and unpack archives into the cache."""
 
 import hashlib
 import shutil
-import warnings
 import zipfile
 import zlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import netCDF4
-import scipy.io
 import xarray as xr
+from filelock import FileLock
 from platformdirs import user_cache_path
 
+from isotach.data.grids.netcdf import open_netcdf, open_zarr
+from isotach.data.grids.tiles import Tile
 from isotach.errors import InputError, require_extra
 from isotach.files import unpacking_limit
 
 ZARR_MARKS = (".zgroup", "zarr.json")
+NOT_FIELDS = (".txt", ".json", ".png", ".pdf", ".md", ".idx")
 
 
-def open_file(file: Path) -> list[xr.Dataset]:
+def _head(file: Path) -> bytes:
     if file.is_dir():
-        return [_open_zarr(file)]
+        return b""
     with file.open("rb") as stream:
-        head = stream.read(128)
-    if not head:
-        raise InputError(f"{file} is empty.")
-    if head.startswith(b"PK"):
-        return [part for member in _unzipped(file) for part in open_file(member)]
-    if b"GRIB" in head and not head.startswith((b"CDF", b"\x89HDF")):
-        require_extra("cfgrib", "grib", f"Reading {file}")
-        from isotach.data.grids.grib import open_grib
-
-        return open_grib(file, _cache_for(file))
-    return [_open_netcdf(file, classic=head[:4] in (b"CDF\x01", b"CDF\x02"))]
+        if not (head := stream.read(128)):
+            raise InputError(f"{file} is empty.")
+    return head
 
 
-def _open_netcdf(file: Path, classic: bool) -> xr.Dataset:
-    try:
-        if classic:  # the netCDF library would read a truncated one as zeros
-            with warnings.catch_warnings(action="ignore"):
-                scipy.io.netcdf_file(file, mmap=True).close()
-    except (ValueError, TypeError, IndexError) as error:
-        raise InputError(f"{file} is truncated or damaged.") from error
-    try:
-        raw = xr.open_dataset(file, engine="netcdf4", decode_cf=False, cache=False)
-        for field in raw.data_vars.values():
-            if field.dtype.kind == "f" and not {"_FillValue", "missing_value"} & set(field.attrs):
-                field.attrs["_FillValue"] = field.dtype.type(netCDF4.default_fillvals["f8"])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*(multiple fill values|Unable to decode time).*")
-            return xr.decode_cf(raw, decode_timedelta=True)
-    except (OSError, ValueError) as error:
-        cause = "it is truncated or damaged" if "HDF error" in str(error) else error
-        raise InputError(f"{file} cannot be read as netCDF: {cause}") from error
+def members_of(file: Path) -> list[Path]:
+    """The files of a ZIP, or else the file itself."""
+    return _unzipped(file) if _head(file).startswith(b"PK") else [file]
 
 
-def _open_zarr(folder: Path) -> xr.Dataset:
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*(multiple fill values|onsolidated metadata).*")
-            return xr.open_dataset(folder, engine="zarr", decode_timedelta=True, cache=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{folder} is not a Zarr store. For the files in a folder, give '{folder}/*.nc'."
-        ) from error
+def is_grib(file: Path) -> bool:
+    head = _head(file)
+    return b"GRIB" in head and not head.startswith((b"CDF", b"\x89HDF"))
+
+
+def open_grib(file: Path) -> tuple[list[Tile], dict[str, str]]:
+    require_extra("cfgrib", "grib", f"Reading {file}")
+    from isotach.data.grids.grib import grib_tiles
+
+    return grib_tiles(file, _cache_for(file))
+
+
+def open_netcdf_or_zarr(file: Path) -> xr.Dataset:
+    if file.is_dir():
+        return open_zarr(file)
+    return open_netcdf(file, classic=_head(file)[:4] in (b"CDF\x01", b"CDF\x02"))
 
 
 def _cache_for(file: Path) -> Path:
@@ -78,32 +63,48 @@ def _cache_for(file: Path) -> Path:
 def _unzipped(file: Path) -> list[Path]:
     folder = _cache_for(file)
     try:
-        with zipfile.ZipFile(file) as archive:
-            names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
-            if any(name.endswith("data.pkl") for name in names):
-                raise InputError(f"{file} cannot be read as netCDF: it is a checkpoint.")
-            size = sum(member.file_size for member in archive.infolist())
-            limit = min(unpacking_limit(file), shutil.disk_usage(folder.parent).free)
-            if not folder.exists():
-                if size > limit:
-                    raise InputError(
-                        f"{file} unpacks to {size / 2**20:,.0f} MB, past the limit of "
-                        f"{limit / 2**20:,.0f} MB. If you trust it, unpack it yourself."
-                    )
-                with TemporaryDirectory(dir=folder.parent) as scratch:
-                    archive.extractall(Path(scratch, "whole"), names)
-                    shutil.move(Path(scratch, "whole"), folder)
-    except (zipfile.BadZipFile, zlib.error, FileNotFoundError, RuntimeError) as error:
+        with zipfile.ZipFile(file) as archive, FileLock(f"{folder}.lock"):
+            paths = _unpack(archive, file, folder)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{file} is a truncated, damaged or empty ZIP file.") from error
-    stores = [mark.parent for name in ZARR_MARKS for mark in folder.rglob(name)]
-    if stores:
+    if stores := [path.parent for path in paths if path.name in ZARR_MARKS]:
         return [min(stores, key=lambda store: len(store.parts))]
-    members = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
-    wanted = [
-        path
-        for path in members
-        if path.suffix.lower() not in (".txt", ".json", ".png", ".pdf", ".md")
-    ]
+    wanted = [x for x in paths if x.suffix.lower() not in NOT_FIELDS and x.name[0] != "."]
     if not wanted or any(map(zipfile.is_zipfile, wanted)):
         raise InputError(f"{file} must hold netCDF or GRIB files, and no further ZIP file.")
-    return wanted
+    return sorted(wanted)
+
+
+def _unpack(archive: zipfile.ZipFile, file: Path, folder: Path) -> list[Path]:
+    """Unpack each member that the cache lacks or holds damaged."""
+    members = {
+        folder.joinpath(*(x for x in member.filename.split("/") if x != "..")): member
+        for member in archive.infolist()
+        if not member.is_dir() and not member.filename.startswith("__MACOSX")
+    }
+    if any(path.name == "data.pkl" for path in members):
+        raise InputError(f"{file} cannot be read as netCDF: it is a checkpoint.")
+    needed = {path: member for path, member in members.items() if not _is_whole(path, member)}
+    size = sum(member.file_size for member in needed.values())
+    if size > (limit := min(unpacking_limit(file), shutil.disk_usage(folder.parent).free)):
+        raise InputError(
+            f"{file} unpacks to {size / 2**20:,.0f} MB, past the limit of "
+            f"{limit / 2**20:,.0f} MB. If you trust it, unpack it yourself."
+        )
+    with TemporaryDirectory(dir=folder.parent) as scratch:
+        for path, member in needed.items():
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise InputError(f"{file} holds a file with the unsafe name {member.filename}.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Path(archive.extract(member, scratch)).replace(path)
+    return list(members)
+
+
+def _is_whole(path: Path, member: zipfile.ZipInfo) -> bool:
+    if not path.is_file() or path.stat().st_size != member.file_size:
+        return False
+    checksum = 0
+    with path.open("rb") as stream:
+        while block := stream.read(2**24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum == member.CRC

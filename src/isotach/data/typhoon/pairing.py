@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from isotach.data.grids.coordinates import standardize
+from isotach.data.grids.lazy import as_slice
 from isotach.data.layout import Layout, axis_attributes
 from isotach.data.record import Record
 from isotach.data.times import to_seconds
@@ -48,7 +49,7 @@ class Regridded:
         corners, _ = interpolation(whole.lat, whole.lon, grid)
         # Only the rows and columns under the box are ever read.
         rows, columns = (np.unique(index) for index in np.divmod(corners, whole.shape[1]))
-        near = standardize(fields.isel(lat=_as_slice(rows), lon=_as_slice(columns)), "The fields")
+        near = standardize(fields.isel(lat=as_slice(rows), lon=as_slice(columns)), "The fields")
         self.regrid = Regridder(near.lat.values, near.lon.values, grid)
         self.layout = Layout.of(near, variables)
         self.record = Record(near, self.layout)
@@ -56,10 +57,6 @@ class Regridded:
     def at(self, index: np.ndarray) -> np.ndarray:
         """(time, channel, y, x) at positions in the record."""
         return self.regrid(self.layout.stack(self.record.fields.isel(time=index)))
-
-
-def _as_slice(index: np.ndarray) -> np.ndarray | slice:
-    return slice(index[0], index[-1] + 1) if np.ptp(index) == len(index) - 1 else index
 
 
 @dataclass(frozen=True)
