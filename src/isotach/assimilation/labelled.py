@@ -1,6 +1,7 @@
 """One analysis of labelled data."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from isotach.assimilation.observations.table import (
     to_observations,
 )
 from isotach.assimilation.updates.letkf import letkf_update
-from isotach.data.grids.coordinates import eastward_order, take
+from isotach.data.grids.coordinates import eastward_order, take, with_our_names
+from isotach.data.grids.fields import FieldSource, open_fields
 from isotach.data.layout import Layout
 from isotach.data.tables.observations import checked
 from isotach.errors import (
@@ -29,11 +31,12 @@ from isotach.errors import (
 )
 from isotach.geo.geometry import Sphere
 
+AXES = ("member", "level", "lat", "lon")
 METHODS = {"enkf": enkf_update, "denkf": denkf_update, "letkf": letkf_update}
 
 
 def analyse(
-    ensemble: xr.Dataset,
+    ensemble: FieldSource,
     observations: pd.DataFrame,
     method: str = "enkf",
     cutoff_km: float = 1500,
@@ -42,11 +45,12 @@ def analyse(
     *,
     vertical_cutoff: float | None = None,
     operators: Mapping[str, Operator] | None = None,
-) -> xr.Dataset:
+) -> Any:
     """Update all gridded variables together, with no inflation, and keep the ensemble's form.
 
     Args:
-        ensemble: Variables over member, [level], lat and lon.
+        ensemble: A Dataset, a DataArray or files, over member, [level], lat and lon under any of
+            the names that `open_fields` knows.
         observations: Columns lat, lon, [level], variable, value and error, which is a standard
             deviation. Positions between grid points and levels are interpolated. Rows with no
             value are passed over.
@@ -61,6 +65,9 @@ def analyse(
     require_between("cutoff_km", cutoff_km, 1e-9, np.inf)
     if vertical_cutoff is not None:
         require_positive("vertical_cutoff", vertical_cutoff)
+    given = _as_dataset(ensemble, observations)
+    is_array, ensemble = isinstance(ensemble, xr.DataArray), with_our_names(given, "The ensemble")
+    ensemble = ensemble.squeeze([k for k, n in ensemble.sizes.items() if n == 1 and k not in AXES])
     require_count("The number of members", ensemble.sizes.get("member", 0), least=2)
     for name in ("lat", "lon"):
         require_choice("dimension of the ensemble", name, ensemble.dims)
@@ -96,7 +103,7 @@ def analyse(
         ensemble.lat.values.astype(float), ensemble.lon.values.astype(float)
     )
     values = analysis.cpu().numpy()
-    result = ensemble.copy()
+    result = given.copy()
     for name in layout.variables:
         own = [k for k, channel in enumerate(layout.channels) if channel.variable == name]
         block = (
@@ -107,5 +114,13 @@ def analyse(
         field = take(field, "lon", columns.round().astype(int) % layout.grid.shape[1])
         dtype = np.promote_types(ensemble[name].dtype, np.float32)
         data = field[name].transpose(*ensemble[name].dims).values.astype(dtype, copy=False)
-        result[name] = ensemble[name].dims, data, ensemble[name].attrs
-    return result
+        result[name] = given[name].dims, data.reshape(given[name].shape), given[name].attrs
+    return result[layout.variables[0]] if is_array else result
+
+
+def _as_dataset(ensemble: FieldSource, observations: pd.DataFrame) -> xr.Dataset:
+    """An array with no name is the variable that was observed."""
+    if isinstance(ensemble, xr.DataArray):
+        name = ensemble.name or next(iter(observations.get("variable", [])), "field")
+        return ensemble.to_dataset(name=name)
+    return ensemble if isinstance(ensemble, xr.Dataset) else open_fields(ensemble)
