@@ -1,10 +1,14 @@
+from datetime import timedelta
+
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 from isotach import InputError
 from isotach.data.calendars import parse_date_in, record_times
 from isotach.data.splits import split_times
+from isotach.data.times import MONTH, date_text, time_of_day, time_step, to_datetimes
 
 
 def year_of(calendar):
@@ -35,3 +39,18 @@ def test_a_date_that_the_calendar_lacks_is_refused_unless_it_is_a_real_one():
     with pytest.raises(InputError, match="360_day calendar"):
         parse_date_in(fields, "start", "2001-03-31")
     assert parse_date_in(fields, "start", np.datetime64("1970-01-02")) == 86400
+
+
+@pytest.mark.parametrize(
+    ("calendar", "day", "form"),
+    [("standard", 0, "MS"), ("noleap", 15, "MS"), ("standard", 0, "ME")],
+)
+def test_monthly_steps_are_regular(calendar, day, form):
+    months = xr.date_range("1901", periods=1500, freq=form, calendar=calendar) + timedelta(day)
+    fields = xr.Dataset(coords={"time": months.delete(7)})
+    times = record_times(fields)
+    assert time_step(times) == MONTH and np.diff(times).max() == 2 * MONTH
+    assert (to_datetimes(times) == pd.date_range("1901", periods=1500, freq="MS").delete(7)).all()
+    assert not time_of_day(times).any() and time_of_day(86400 + 3600) == 3600
+    for typed in ("2001-03", "2001-03-16T12", date_text(times[1201])):
+        assert split_times(times, None, typed, fields)["test"][0] == 1201

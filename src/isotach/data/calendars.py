@@ -4,19 +4,25 @@ import re
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from isotach.data.grids.coordinates import require_regular
-from isotach.data.times import parse_date, to_seconds
+from isotach.data.times import DAY, month_seconds, parse_date, to_seconds
 from isotach.errors import InputError, listing
 
 
 def record_times(fields: xr.Dataset) -> np.ndarray:
-    """A climate model's dates are spread over the real year, which leaves a few days as gaps."""
+    """A climate model's dates are spread over the real year, which leaves a few days as gaps.
+
+    Months are given one length, so that monthly data has a regular step.
+    """
     if "time" not in fields.coords or not fields.time.size:
         require_regular(fields)
         raise InputError(f"The data has no times; it has {listing(fields.dims)}.")
     times = fields.time.values
+    if (months := _months(fields)) is not None:
+        return month_seconds(months)
     if times.dtype.kind == "M":
         return to_seconds(times)
     calendar = getattr(times[0], "calendar", None)
@@ -33,6 +39,11 @@ def parse_date_in(fields: xr.Dataset | None, name: str, value: object) -> int:
 
     A `numpy.datetime64` is on that scale already, as the dates that a checkpoint stores are.
     """
+    if fields is not None and _months(fields) is not None:
+        month = re.sub(r"^(\d{4})-?(\d\d).*", r"\1-\2", str(value))
+        return month_seconds(
+            int(np.datetime64(parse_date(name, month), "s").astype("M8[M]").view(int))
+        )
     clock = None if fields is None else fields.indexes.get("time")
     if not isinstance(clock, xr.CFTimeIndex) or isinstance(value, np.datetime64):
         return parse_date(name, value)
@@ -50,6 +61,21 @@ def parse_date_in(fields: xr.Dataset | None, name: str, value: object) -> int:
             "Write it as 2026-02-14 or 2026-02-14T12."
         ) from None
     return int(_real_seconds(xr.CFTimeIndex([date + timedelta(seconds=within)]))[0])
+
+
+def _months(fields: xr.Dataset) -> np.ndarray | None:
+    """Since January 1970, if each time stands for a month by its first, middle or last day."""
+    clock = fields.indexes.get("time")
+    if not isinstance(clock, pd.DatetimeIndex | xr.CFTimeIndex) or len(clock) < 2:
+        return None
+    if (clock[1] - clock[0]).total_seconds() < 28 * DAY or np.ptp(np.asarray(clock.day)) > 3:
+        return None
+    months = 12 * (np.asarray(clock.year, np.int64) - 1970) + np.asarray(clock.month) - 1
+    return (
+        months
+        if (np.diff(months) > 0).all() and 1678 < clock[0].year <= clock[-1].year < 2262
+        else None
+    )
 
 
 def _real_seconds(clock: xr.CFTimeIndex) -> np.ndarray:

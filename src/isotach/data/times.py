@@ -12,6 +12,7 @@ from isotach.errors import InputError
 HOUR = 3600
 DAY = 24 * HOUR
 YEAR = round(365.2425 * DAY)
+MONTH = YEAR // 12
 
 
 def to_seconds(times: np.ndarray) -> np.ndarray:
@@ -19,7 +20,25 @@ def to_seconds(times: np.ndarray) -> np.ndarray:
 
 
 def to_datetimes(seconds: np.ndarray) -> np.ndarray:
-    return np.asarray(seconds).astype("datetime64[s]").astype("datetime64[ns]")
+    """A month, as `month_seconds` counts it, gets the date of its first day."""
+    seconds = np.asarray(seconds).astype(np.int64)
+    months = (seconds // MONTH).astype("datetime64[M]")
+    return np.where(_is_month(seconds), months, seconds.astype("datetime64[s]")).astype("M8[ns]")
+
+
+def month_seconds(months: Any) -> Any:
+    """For monthly data: the middles of months of equal length, counted from January 1970."""
+    return months * MONTH + MONTH // 2
+
+
+def _is_month(seconds: Any) -> Any:
+    """These times never fall on a whole minute, so no other is mistaken for one."""
+    return seconds % MONTH == MONTH // 2
+
+
+def time_of_day(seconds: Any) -> Any:
+    """Seconds since midnight, and 0 for a month; for arrays or tensors."""
+    return seconds % DAY * (_is_month(seconds) == 0)
 
 
 def parse_date(name: str, value: object) -> int:
@@ -32,7 +51,8 @@ def parse_date(name: str, value: object) -> int:
 
 
 def date_text(seconds: int | np.integer) -> str:
-    return str(np.datetime64(int(seconds), "s").astype("datetime64[m]"))
+    date = np.datetime64(int(seconds), "s")
+    return str(date.astype("datetime64[M]" if _is_month(seconds) else "datetime64[m]"))
 
 
 def span_text(times: np.ndarray) -> str:
