@@ -20,7 +20,7 @@ from isotach.assimilation.updates.letkf import letkf_update
 from isotach.data.grids.coordinates import eastward_order, take, with_our_names
 from isotach.data.grids.fields import FieldSource, open_fields
 from isotach.data.layout import Layout
-from isotach.data.tables.observations import checked
+from isotach.data.tables.observations import checked, in_models_terms
 from isotach.errors import (
     InputError,
     listing,
@@ -52,8 +52,8 @@ def analyse(
         ensemble: A Dataset, a DataArray or files, over member, [level], lat and lon under any of
             the names that `open_fields` knows.
         observations: Columns lat, lon, [level], variable, value and error, which is a standard
-            deviation. Positions between grid points and levels are interpolated. Rows with no
-            value are passed over.
+            deviation. A column units converts both to the ensemble's. Positions between grid
+            points and levels are interpolated. Rows with no value are passed over.
         method: "enkf", "denkf" or "letkf".
         cutoff_km: The great-circle distance at which the Gaspari-Cohn taper reaches zero.
             With infinity there is no taper, and "letkf" is the global ETKF.
@@ -79,7 +79,7 @@ def analyse(
     if not np.isfinite(background.sum()):
         raise InputError("The ensemble has missing or infinite values.")
     geometry, derive = Sphere(layout.grid), Operators(layout.labels, operators or {})
-    table = checked(observations).reset_index(drop=True)
+    table = checked(in_models_terms(observations, layout)).reset_index(drop=True)
     placed = place_on_levels(table, layout, derive.functions)
     if placed.channel.hasnans:
         name = table["variable"][placed.channel.isna()].iloc[0]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -114,6 +115,16 @@ def conversion(name: str, have: str, want: str, is_height: bool = False) -> tupl
             "If a file states the wrong units, data.units replaces them."
         ) from error
     return float(f"{one - zero:.12g}"), zero
+
+
+def same_dimension(one: str, other: str) -> bool:
+    from cf_xarray.units import units
+
+    with suppress(Exception):  # of many kinds, as above
+        return bool(
+            one and other and units(_spelled(one)).is_compatible_with(units(_spelled(other)))
+        )
+    return False
 
 
 def _spelled(text: str) -> str:

@@ -6,13 +6,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from isotach.data.tables.providers import PROVIDERS, Columns, Provider
-from isotach.data.tables.text import PLACE_COLUMNS, Table, column_names, plain_name, read_table
+from isotach.data.tables.isd import ISD
+from isotach.data.tables.plain import FLAGS, NUMBERS, PLAIN
+from isotach.data.tables.providers import PROVIDERS
+from isotach.data.tables.sheets import column_names, plain_name
+from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import InputError, listing, require_between
 from isotach.files import Source, find_files
+from isotach.progress import say
 
 STATION_COLUMNS = {
-    "station": ("numer_sta", "station_id", "id"),
+    "station": ("numer_sta", "geo_id_wmo", "station_id", "id"),
     "name": ("station_name", "nom"),
     **PLACE_COLUMNS,
 }
@@ -26,9 +30,9 @@ POSSIBLE = {
     "gust_ms": (0, 120),
     "ceiling_m": (0, 30e3),
 }
-NUMBERS = ("visibility_m", "precip_mm", "precip_hours", *list(POSSIBLE)[1:])
-FLAGS = ("precipitating", "freezing_drizzle")
 COLUMNS = ["station", "time", "lat", "lon", *NUMBERS[:3], *FLAGS, *NUMBERS[3:]]
+THICKEST_FOG_M = 100  # visibility seldom lies below this, and in kilometres seldom above
+ORIGIN = ("file", "line", "has_places")  # of a row, while it is being read
 HEAVIEST_HOUR_MM = 200  # the limit on a total grows with the root of its period
 
 
@@ -39,10 +43,11 @@ def open_observations(
     *,
     columns: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Read plain tables, daily totals, SYNOP, ECCC or ASOS. What was not observed is missing.
+    """Read plain tables, daily totals, SYNOP, ECCC, ASOS or ISD. What was not observed is missing.
 
     `precip_mm` fell in the `precip_hours` that end at `time`, which is UTC. `attrs["set_aside"]`
     counts the impossible values that were made missing, and `attrs["names"]` names the stations.
+    Stations that should have a position and have none are left out, and counted there too.
 
     Args:
         stations: A table of id, [name], lat and lon, for reports that have no position.
@@ -56,7 +61,7 @@ def open_observations(
     )
     if lacking := [name for name in further if name not in reports]:
         raise InputError(f"{path} has no column {lacking[0]}. Reports have: {listing(COLUMNS)}.")
-    reports = reports.reindex(columns=[*COLUMNS, *further, "name"])
+    reports = reports.reindex(columns=[*COLUMNS, *further, "name", *ORIGIN])
     names = reports.dropna(subset="name").drop_duplicates("station").set_index("station")["name"]
     if stations is not None:
         places = _places(stations, reports.station.unique())
@@ -65,9 +70,11 @@ def open_observations(
         names = places["name"].dropna().combine_first(names)
     if (misplaced := reports.station[(reports.lat.abs() > 90) | (reports.lon.abs() > 360)]).size:
         raise InputError(f"Station {misplaced.iloc[0]} has an impossible latitude or longitude.")
-    set_aside = _set_aside_impossible(reports)
+    reports, set_aside = _placed(reports, stations)
+    _require_metres(reports)
+    set_aside |= _set_aside_impossible(reports)
     reports["precip_hours"] = reports.precip_hours.where(reports.precip_mm.notna())
-    reports = _without_repeats(reports.drop(columns="name"))
+    reports = _without_repeats(reports.drop(columns=["name", *ORIGIN]))
     reports = reports.astype(dict.fromkeys(FLAGS, "boolean"))
     reports.attrs = {"set_aside": set_aside, "names": names.to_dict()}
     return reports
@@ -75,58 +82,23 @@ def open_observations(
 
 def _reports(file: Path, utc_offset: float | None, further: Sequence[str]) -> pd.DataFrame:
     named = column_names(file)
-    provider = next((one for one in PROVIDERS if named & set(one.signs)), PLAIN)
-    provider = PLAIN if named & {*NUMBERS, *FLAGS} else provider
+    provider = next((x for x in (PLAIN, *PROVIDERS, ISD) if named & set(x.signs)), PLAIN)
     own = {plain_name(name): name for name in further}
     table = read_table(file, STATION_COLUMNS | dict(provider.columns) | dict.fromkeys(own, ()))
     table.require("station")
-    if provider is PLAIN and not any(name in table for name in (*NUMBERS, *FLAGS, *own)):
-        raise InputError(f"{file} has none of the columns {listing((*NUMBERS, *FLAGS, *further))}.")
     station = table.text("station")
     if station.hasnans:
-        raise InputError(f"{file} has {station.isna().sum()} rows with no station.")
+        table.refuse("station", "", "a station")
     columns = provider.read(table, utc_offset)
     columns |= {name: table.numbers(key) for key, name in own.items() if key in table}
+    if columns.keys() == {"time"}:
+        raise InputError(f"{file} has none of the columns {listing((*NUMBERS, *FLAGS, *further))}.")
     superseded = columns.pop("superseded", None)
     name = table.text("name") if "name" in table else None
     places = {axis: table.numbers(axis) for axis in PLACE_COLUMNS}
     reports = pd.DataFrame({"station": station.astype(str), "name": name, **places, **columns})
+    reports = reports.assign(file=file, line=table.lines, has_places="lat" in table)
     return reports if superseded is None else reports[~superseded]
-
-
-def _plain(table: Table, utc_offset: float | None) -> Columns:
-    if "date" in table and "time" in table and not table.text("time").str.contains(r"\d{4}").any():
-        joined = table.text("date") + " " + table.text("time")
-        table = Table(table.file, table.columns.assign(time=joined))
-    if "date" not in table:
-        table.require("time")
-    time, dates_alone = table.times("time" if "time" in table else "date", utc_offset or 0)
-    if dates_alone and "hour" in table:
-        hours = table.numbers("hour")
-        if not ((hours >= 0) & (hours <= 24)).all():
-            raise InputError(f"{table.file}: column hour must run from 0 to 24.")
-        time, dates_alone = time + pd.to_timedelta(hours, unit="h"), False
-    columns = {name: table.numbers(name) for name in NUMBERS}
-    if (
-        dates_alone
-        and "precip_mm" in table
-        and ("precip_hours" not in table or "time" not in table)
-    ):
-        # A day's total ends when the day does.
-        time, columns["precip_hours"] = time + pd.Timedelta("1D"), np.array(24.0)
-    if (~np.isnan(columns["precip_mm"]) & ~(columns["precip_hours"] > 0)).any():
-        raise InputError(
-            f"{table.file}: each precip_mm needs precip_hours, the period that it sums."
-        )
-    return columns | {name: table.flags(name) for name in FLAGS} | {"time": time}
-
-
-PLAIN = Provider(
-    (),
-    {"time": ("datetime", "date_time", "timestamp", "valid")}
-    | dict.fromkeys(("date", "hour", *NUMBERS, *FLAGS), ()),
-    _plain,
-)
 
 
 def _places(path: Source, wanted: np.ndarray) -> pd.DataFrame:
@@ -146,6 +118,41 @@ def _places(path: Source, wanted: np.ndarray) -> pd.DataFrame:
             f"{path} gives station {listed.index[listed.index.duplicated()][0]} twice."
         )
     return listed
+
+
+def _placed(reports: pd.DataFrame, stations: Source | None) -> tuple[pd.DataFrame, dict[str, int]]:
+    """Fill in a fixed station's blank positions, and leave out the stations that have none."""
+    blank = reports.lat.isna() | reports.lon.isna()
+    if blank.all() and stations is not None:
+        examples = listing(reports.station.unique(), 5)
+        raise InputError(f"{stations} lists none of the stations, such as {examples}.")
+    if blank.all() or not blank.any():
+        return reports, {}
+    places = reports.loc[~blank, ["station", "lat", "lon"]].drop_duplicates()
+    fixed = places.drop_duplicates("station", keep=False).set_index("station")
+    reports = reports.fillna({axis: reports.station.map(fixed[axis]) for axis in PLACE_COLUMNS})
+    lost = ~reports.station.isin(places.station) & (reports.has_places | (stations is not None))
+    if not lost.any():
+        return reports, {}
+    first = reports[lost].drop_duplicates("station")
+    examples = listing((f"{x.station} in {x.file} line {x.line}" for x in first.itertuples()), 3)
+    reason = f"the stations, for having no position ({examples})"
+    say(f"Left out: {len(first)} of {reason}.")
+    return reports[~lost].copy(), {reason: len(first)}
+
+
+def _require_metres(reports: pd.DataFrame) -> None:
+    """Of the whole table, and of each station that has too many reports to be in one fog."""
+    visibility = reports.visibility_m.where(reports.visibility_m > 0)
+    by_station = visibility.groupby(reports.station).agg(["max", "count"])
+    foggy = by_station.index[(by_station["max"] < THICKEST_FOG_M) & (by_station["count"] >= 100)]
+    is_one_fog = visibility.count() < 100 and (visibility.dropna() == 50).all()  # METAR's least
+    if len(foggy) or (visibility.quantile(0.9) < THICKEST_FOG_M and not is_one_fog):
+        where = f" at station {foggy[0]}" if len(foggy) else ""
+        raise InputError(
+            f"Nearly every visibility{where} is below {THICKEST_FOG_M} m, so it is likely in "
+            "kilometres or miles. Name the column visibility_km or visibility_mi."
+        )
 
 
 def _set_aside_impossible(reports: pd.DataFrame) -> Mapping[str, int]:

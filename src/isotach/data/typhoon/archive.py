@@ -30,20 +30,17 @@ class Storm:
 
     def _track(self) -> pd.DataFrame:
         root, number = self.files[0].absolute().parent.parent.parent, self.name[-6:]
+        columns = dict.fromkeys(CLOCK, ()) | PLACE_COLUMNS
         if (file := root / "metadata" / f"{number}.csv").exists():
-            table = read_table(file, dict.fromkeys(CLOCK, ()) | PLACE_COLUMNS)
-            table.require(*CLOCK, *PLACE_COLUMNS)
-            track = pd.DataFrame({name: table.numbers(name) for name in (*CLOCK, *PLACE_COLUMNS)})
+            table = read_table(file, columns)
         elif (file := root / "jma" / f"{number}.tsv").exists():  # the release of 2018
-            names = [*CLOCK, "grade", *PLACE_COLUMNS]
-            try:
-                track = pd.read_csv(file, sep=r"\s+", names=names, usecols=range(7), dtype=float)
-            except ValueError as error:
-                raise InputError(f"{file} cannot be read as a best track: {error}") from error
+            table = read_table(file, columns, headless=[*CLOCK, "grade", *PLACE_COLUMNS])
         else:
             return pd.DataFrame(
                 columns=list(PLACE_COLUMNS), index=pd.DatetimeIndex([]), dtype=float
             )
+        table.require(*columns)
+        track = pd.DataFrame({name: table.numbers(name) for name in columns})
         track.index = pd.to_datetime(track[CLOCK], errors="coerce").dt.as_unit("ns")
         return track.loc[~track.index.duplicated(), list(PLACE_COLUMNS)]
 
