@@ -64,6 +64,9 @@ def test_totals_are_converted_to_the_window_and_the_units_of_the_truth():
     hourly = TRUTH.assign(tp=TRUTH.tp.assign_attrs(window_hours=1))
     with pytest.raises(isotach.InputError, match="no total over 1 h"):
         errors(FAULTS / "tp_since_start.grib2", "tp", hourly)
+    sampled = TRUTH.assign(tp=TRUTH.tp.assign_attrs(GRIB_stepType="accum"))
+    with pytest.raises(isotach.InputError, match="how many hours each total covers"):
+        errors(FAULTS / "tp_since_start.grib2", "tp", sampled)
 
 
 def test_units_that_are_not_stated():

@@ -15,10 +15,10 @@ from isotach.data.grids.fields import Contents, FieldSource, on_own_times
 from isotach.data.grids.joining import joined, told_apart
 from isotach.data.grids.regridding import regridded
 from isotach.data.grids.tiles import Tile
-from isotach.data.grids.totals import SUM, window_of
+from isotach.data.grids.totals import SUM, WINDOW, window_of
 from isotach.data.layout import Channel, Layout
 from isotach.data.meaning import ecmwf_units, quantity
-from isotach.data.times import date_text, to_seconds
+from isotach.data.times import HOUR, date_text, to_seconds
 from isotach.data.translation import in_terms_of, name_in
 from isotach.errors import InputError, listing
 
@@ -76,7 +76,7 @@ class StoredForecast:
         values = np.stack([self._one(row, column, self.layout) for row in rows])
         if not (complete := np.isfinite(values).all((1, 2, 3))).all():
             when = date_text(starts[complete.argmin()])
-            raise InputError(f"{self.name} has missing values {lead / 3600:g} h after {when}.")
+            raise InputError(f"{self.name} has missing values {lead / HOUR:g} h after {when}.")
         return torch.from_numpy(values)
 
 
@@ -94,9 +94,8 @@ def _runs(source: FieldSource, truth: FieldsDataModule) -> tuple[xr.Dataset, dic
         known = {"reference_time", "lead", "member", "level", *plane_of(fields)}
         if extra := set(fields[name].dims) - known:
             raise InputError(f"The forecast's {name} also runs over {listing(extra)}.")
-    # A total that states no window is taken to cover one step of its file.
     windows = {
-        names[channel.variable]: window_of(channel.attrs) or truth.step
+        names[channel.variable]: _window(channel, truth)
         for channel in channels
         if _is_total(channel) or fields[names[channel.variable]].attrs.get("cell_methods") == SUM
     }
@@ -104,6 +103,17 @@ def _runs(source: FieldSource, truth: FieldsDataModule) -> tuple[xr.Dataset, dic
         tiles = list(_with_windows(told_apart(tiles), fields, windows))
         fields = joined(tiles, list(names.values()), as_runs=True, windows=windows)
     return fields, names
+
+
+def _window(channel: Channel, truth: FieldsDataModule) -> int:
+    """A total that states no window covers one step of its file, unless it comes from GRIB."""
+    is_converted = truth.record.fields[channel.variable].attrs.get("GRIB_stepType") == "accum"
+    if is_converted and truth.step > HOUR and window_of(channel.attrs) is None:
+        raise InputError(
+            f"The data's {channel.variable} does not say how many hours each total covers; ERA5's "
+            f"cover one, at any step. Give it the attribute {WINDOW}, or use the GRIB file."
+        )
+    return window_of(channel.attrs) or truth.step
 
 
 def _with_windows(
