@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from isotach.data.downloads import archives
+from isotach.data.downloads.era5 import ERA5_STORES, era5
 from isotach.data.times import parse_date
 from isotach.errors import InputError, require_choice
 
@@ -26,7 +27,7 @@ def fetch(
     url: str | None = None,
 ) -> list[Path]:
     """The files that cover `start` to `end`: whole years, or for ERA5 whole months."""
-    require_choice("source", source, ("ncep2", *archives.ERA5_STORES, "asos"))
+    require_choice("source", source, ("ncep2", *ERA5_STORES, "asos"))
     require_choice("step_hours", step_hours, (1, 2, 3, 4, 6, 12, 24))
     first = pd.Timestamp(parse_date("start", start), unit="s")
     last = pd.Timestamp(
@@ -39,12 +40,12 @@ def fetch(
     if not wanted:
         raise InputError(f"source={source} needs {kind}=[…].")
     names, folder = [str(name) for name in np.ravel(np.asarray(wanted))], Path(out).expanduser()
-    if source in archives.ERA5_STORES:
+    if source in ERA5_STORES:
         store, chosen = (
-            url or archives.ERA5_STORES[source],
+            url or ERA5_STORES[source],
             None if levels is None else np.ravel(np.asarray(levels)).tolist(),
         )
-        files = archives.era5(store, folder, first, last, names, chosen, box, step_hours)
+        files = era5(store, folder, first, last, names, chosen, box, step_hours)
     elif levels is not None or box is not None:
         raise InputError(
             f"source={source} comes in whole files. Use data.levels and data.box later."

@@ -1,10 +1,12 @@
 """Download with progress and retries. A file gets its name only once it is whole and checked."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote
 
 import pandas as pd
 import pooch
@@ -24,23 +26,41 @@ def is_cached(file: Path, period_end: pd.Timestamp) -> bool:
     return file.exists() and file.stat().st_mtime > (period_end + SETTLED).timestamp()
 
 
+def extended(url: str, path: str = "", query: str = "") -> str:
+    """A mirror's address may end in a query of its own, such as a token."""
+    base, _, own = url.partition("?")
+    query = "&".join(filter(None, (own, query)))
+    return (f"{base.rstrip('/')}/{path}" if path else base) + f"?{query}" * bool(query)
+
+
+def without_secrets(text: str, url: str) -> str:
+    """`text` with nothing of the user, password or query of `url`, however it is quoted."""
+    found = re.search(r"(?:^|://)([^/?]*:(?!//).*|[^/?]*)@", url)
+    user, query = found[1] if found else "", url[found.end() if found else 0 :].partition("?")[2]
+    pieces = [x for x in re.split(r"[:/?#@&=]", f"{user}:{query}") if len(x) > 3]
+    for secret in sorted(
+        filter(None, (user and f"{user}@", query, *pieces)), key=len, reverse=True
+    ):
+        for form in (secret, unquote(secret), requests.utils.requote_uri(secret)):
+            text = text.replace(form, "" if secret.endswith("@") else "…")
+    return text
+
+
 def retried(action: Callable[[], Result], url: str) -> Result:
     for attempt in range(1, ATTEMPTS + 1):
         try:
             return action()
         except Exception as error:  # each layer between here and the server has its own kinds
             cause = error.__cause__ or error
-            status = (
-                cause.response.status_code
-                if isinstance(cause, requests.HTTPError) and cause.response is not None
-                else 500
-            )
-            if attempt == ATTEMPTS or (status < 500 and status != 429):
-                problem = next(iter(str(cause).splitlines()), repr(cause))
-                raise InputError(f"{url} could not be fetched: {problem}") from error
-            say(f"Trying {url} again.")
-            time.sleep(FIRST_PAUSE * 2 ** (attempt - 1))
-    raise AssertionError
+        response = getattr(cause, "response", None)
+        status = getattr(response, "status_code", 500)
+        if attempt == ATTEMPTS or (status < 500 and status != 429):
+            break
+        say(without_secrets(f"Trying {url} again.", url))
+        time.sleep(FIRST_PAUSE * 2 ** (attempt - 1))
+    # Raised out here, since a traceback would show the errors before it, and they hold the url.
+    problem = next(iter(str(cause).splitlines()), repr(cause))
+    raise InputError(without_secrets(f"{url} could not be fetched: {problem}", url))
 
 
 def download(url: str, file: Path, check: Callable[[Path], object]) -> None:

@@ -19,7 +19,6 @@ from isotach.data.grids.totals import with_windows
 from isotach.errors import InputError, listing
 from isotach.files import Source, find_files
 
-CHUNK_BYTES = 8 * 2**20
 FieldSource = Source | xr.Dataset | xr.DataArray
 
 
@@ -102,12 +101,6 @@ class Contents:
         fields = joined(self.tiles(), wanted)
         unread = {name: why for name, why in self.unread.items() if name not in fields}
         return fields.assign_attrs(note_left_out(left_out(fields) | unread))
-
-
-def chunked(field: xr.DataArray) -> xr.DataArray:
-    """As a dask array, so that arithmetic on it stays lazy."""
-    along = field.dims[0]
-    return field.chunk({along: max(1, CHUNK_BYTES * field.sizes[along] // max(1, field.nbytes))})
 
 
 def in_time_order(fields: xr.Dataset) -> xr.Dataset:
