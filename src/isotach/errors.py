@@ -1,5 +1,6 @@
 """Failures that the command line reports in one line, with no traceback."""
 
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,12 +16,24 @@ class DivergenceError(RuntimeError):
     """Training, a forecast or a filter left the range of meaningful numbers."""
 
 
+class AlreadyFinishedError(InputError):
+    """`resume=true` met a finished run of the same settings and data."""
+
+
+def without_secrets(text: str) -> str:
+    """With the password of each URL hidden."""
+    text = re.sub(r"(://[^\s/:@]*:)\S*@", r"\1***@", text)
+    return re.sub(
+        r"(?i)([?&;]\w*(?:password|passwd|pwd|token|secret)\w*=)[^\s&;'\"]+", r"\1***", text
+    )
+
+
 @contextmanager
 def exit_with_cause() -> Iterator[None]:
     try:
         yield
     except (InputError, DivergenceError, OSError) as error:
-        sys.exit(f"isotach: {error}")
+        sys.exit(f"isotach: {without_secrets(str(error))}")
     except MemoryError:
         sys.exit("isotach: The job ran out of memory.")
     except KeyboardInterrupt:
@@ -55,3 +68,10 @@ def require_positive(name: str, value: object) -> None:
 def require_between(name: str, value: object, low: float, high: float) -> None:
     if not isinstance(value, Real) or not low <= float(value) <= high:
         raise InputError(f"{name} must be a number from {low:g} to {high:g}; got {value!r}.")
+
+
+def as_names(names: Iterable[str] | str | None) -> list[str] | None:
+    """A setting that lists names may also be a single one."""
+    return (
+        None if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
+    )

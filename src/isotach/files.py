@@ -2,13 +2,14 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
 from isotach.errors import InputError, listing
 
+FORMAT_VERSION = 2  # of checkpoints and run folders
 ALWAYS_UNPACKED = 512 * 2**20
 Source = str | PathLike[str] | Sequence[str | PathLike[str]]
 
@@ -42,6 +43,15 @@ def written_whole(path: Path) -> Iterator[Path]:
         raise OSError(f"{path} could not be written: {str(error).splitlines()[0]}") from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def require_absent(folder: Path, names: Iterable[str]) -> None:
+    """Refuse to write over files that no run wrote."""
+    if found := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(
+            f"{folder} holds {listing(found, 5)}, which no run wrote, and which this job would "
+            "replace. Choose another out=, or move that away."
+        )
 
 
 def unpacking_limit(archive: Path) -> int:

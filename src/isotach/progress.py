@@ -4,9 +4,12 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from io import TextIOWrapper
 from typing import TypeVar
 
 from tqdm.auto import tqdm
+
+from isotach.errors import without_secrets
 
 Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 10
@@ -48,10 +51,16 @@ def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
         progress.close()
 
 
+def print_any_text() -> None:
+    """A Windows pipe cannot encode "≥", and that is no reason to lose a finished job's table."""
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="replace")
+
+
 def is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:
     if is_first_rank():
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(without_secrets(message), file=sys.stderr)
