@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from isotach.scores.cases import Cases
 from isotach.scores.gridded import fair_crps, rank_histogram
 from isotach.scores.intervals import estimate
+from isotach.scores.scorer import Scorer
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_intervals_cover_the_mean_of_correlated_series():
 
 @pytest.mark.parametrize("times", [[7], [7, 3, 7]])
 def test_cases_come_in_order_and_count_once(times):
-    cases = Cases()
+    scorer = Scorer([])
     for time in times:
-        cases.update(torch.tensor([time]), error=torch.tensor([[2.0 * time]]))
-    assert cases.compute()["error"].tolist() == [[2 * time] for time in sorted(set(times))]
+        scorer.keep("own", [time], {"error": torch.tensor([[2.0 * time]])})
+    assert scorer.stacked("own")["error"].tolist() == [[2 * time] for time in sorted(set(times))]

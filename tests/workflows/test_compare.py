@@ -3,16 +3,25 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 import yaml
 from samples import run, score, waves
 from scipy import stats
 
-from isotach.scores.table import field_rows, scores_table
+from isotach.scores.score import FIELD_SCORES
+from isotach.scores.scorer import Scorer
+from isotach.scores.table import scores_table
 from isotach.workflows.compare import compare
 from isotach.workflows.run_folder import RunFolder
 
 WEATHER = np.random.default_rng(0).lognormal(size=(100, 1))  # how hard each case is, for everyone
+
+
+def field_rows(terms, **keys):
+    scorer = Scorer(FIELD_SCORES)
+    scorer.keep("own", range(100), {name: torch.tensor(x) for name, x in terms.items()})
+    return scorer.rows("own", **keys)
 
 
 def fake_run(folder, factor, test="same", model="unet", **settings):

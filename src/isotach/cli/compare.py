@@ -33,11 +33,12 @@ def compare_command(arguments: list[str]) -> None:
 def show_comparison(
     paths: list[str], out: Path, form: str = "terminal", metrics: list[str] | None = None
 ) -> None:
-    from isotach.progress import say
+    from isotach.progress import print_any_text, say
     from isotach.report.comparison import comparison_report
     from isotach.report.terminal import print_tables
     from isotach.workflows.compare import compare
 
+    print_any_text()
     comparisons = compare(paths, out, metrics)
     if form == "terminal":
         print_tables(comparison_report(comparisons, figures=False))

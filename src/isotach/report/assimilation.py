@@ -9,6 +9,7 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.data.times import to_datetimes
+from isotach.errors import listing
 from isotach.report.curves import COLOURS, MOST_CHANNELS, panels, plain
 from isotach.report.maps import map_rows
 from isotach.report.page import Report
@@ -42,6 +43,10 @@ def assimilation_report(
             f"The ensemble has collapsed for {', '.join(collapsed)}: its spread is far below its "
             "error, so the filter gives the observations too little weight."
         )
+    if worse := _worse_than_free_run(scores):
+        report.alerts.append(
+            f"For {listing(worse)}, the analysis is worse than a run with no observations."
+        )
     labels = diagnostics.labels
     names = dict(zip(labels, map(with_units, labels, diagnostics.units), strict=True))
     shown = scores.sort_values("variable", key=lambda v: v.map(labels.index), kind="stable")
@@ -69,12 +74,13 @@ def assimilation_report(
                 heading, shown[rows], ["variable", "model", "stage"], "score", in_terminal=brief
             )
             report.tables.append(table)
-    channels = layout.channels[:MOST_CHANNELS]
+    channels = [c for c in layout.channels if c.label in diagnostics.scored][:MOST_CHANNELS]
     report.add_figure(
         "Errors by cycle, with the spin-up shaded, and the ensemble's reliability",
         _cycles(by_cycle, diagnostics, {c.label: names[c.label] for c in channels}),
     )
-    for k, channel in enumerate(channels if len(layout.grid.lat) > 1 else ()):
+    for channel in channels if len(layout.grid.lat) > 1 else ():
+        k = labels.index(channel.label)
         latest = {name: fields[k].cpu().numpy() for name, fields in diagnostics.latest.items()}
         maps = [{name: latest[name] for name in ("truth", *STAGES) if name in latest}]
         maps.append({"analysis spread": diagnostics.spreads[-1][k].numpy()})
@@ -86,14 +92,22 @@ def assimilation_report(
     return report
 
 
+def _worse_than_free_run(scores: pd.DataFrame) -> list[str]:
+    errors = scores.query("stage == 'analysis' and metric in ['rmse', 'withheld_rmse']")
+    both = errors[~errors.baseline].merge(
+        errors[errors.model == "free_run"], on=["variable", "metric"]
+    )
+    return list(both.variable[both.value_x > both.value_y].unique())
+
+
 def _cycles(by_cycle: pd.DataFrame, diagnostics: Diagnostics, names: dict[str, str]) -> Figure:
     figure, axes = panels(len(names), 3, height=2.9)
     colours = dict(zip(by_cycle.model.unique(), COLOURS, strict=False))
     first, settled = by_cycle.time.min(), to_datetimes(np.array(diagnostics.settled_times()[0]))
     metrics = [metric for metric in CURVES if metric in by_cycle and by_cycle[metric].count()]
     legend = {}
-    for k, ((label, name), row) in enumerate(zip(names.items(), axes, strict=True)):
-        has_ranks = _rank_histogram(row[2], diagnostics, k)
+    for (label, name), row in zip(names.items(), axes, strict=True):
+        has_ranks = _rank_histogram(row[2], diagnostics, diagnostics.labels.index(label))
         curves = by_cycle[by_cycle.variable == label].groupby(["model", "stage"], sort=False)
         for metric, panel in zip(metrics, row[: 3 - has_ranks], strict=False):
             for (model, stage), curve in curves:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from isotach.report.curves import COLOURS, WIDTH, panels, plain
 from isotach.report.page import SIMULATED_LABEL, Cell, Report, Table
 from isotach.report.tables import METRIC_TITLES, as_csv, interval_text, number
-from isotach.scores.table import IDEALS
+from isotach.scores.table import BEST
 
 SIGNIFICANT = 0.05
 MOST_ROWS, MOST_CURVES = 30, 12
@@ -69,7 +69,7 @@ class Comparison:
 
 
 def column_titles(scores: pd.DataFrame) -> pd.Series:
-    def said(name: str, form: str, always: bool = False) -> pd.Series:
+    def part(name: str, form: str, always: bool = False) -> pd.Series:
         values = scores[name].fillna("").replace({0: "", "1": ""})
         needed = always or values.nunique() > 1
         return values.map(lambda value: form.format(value) if value != "" and needed else "")
@@ -77,13 +77,13 @@ def column_titles(scores: pd.DataFrame) -> pd.Series:
     titles = scores.metric.map(lambda name: name if "_" in name else METRIC_TITLES.get(name, name))
     titles = titles.replace("spread_ratio", "spread/error").str.replace("_", " ")
     parts = (
-        said("event", " {}", True),
-        said("lead_hours", " {:g} h", True),
-        said("units", " ({})", True),
+        part("event", " {}", True),
+        part("lead_hours", " {:g} h", True),
+        part("units", " ({})", True),
     )
     return (
-        said("stage", "{} ")
-        + said("variable", "{} ", True)
+        part("stage", "{} ")
+        + part("variable", "{} ", True)
         + titles
         + parts[0]
         + parts[1]
@@ -170,7 +170,7 @@ def _scorecard(scores: pd.DataFrame) -> Figure:
     shown = scores[scores.shown & scores.shortfall.notna()]
     shown = shown[shown.column.isin(shown.column.unique()[:MOST_CURVES])]
     best = shown.groupby("column").shortfall.transform("min")
-    scale = best.abs().clip(lower=1e-12).mask(shown.metric.isin(IDEALS), 1)
+    scale = best.abs().clip(lower=1e-12).mask(shown.metric.map(BEST).isin([0, 1]), 1)
     shown = shown.assign(behind=100 * (shown.shortfall - best) / scale, title=column_titles(shown))
     card = shown.pivot_table("behind", "line", "column")
     card = card.loc[card.rank().mean(axis=1).sort_values().index[:MOST_ROWS]]

@@ -11,7 +11,8 @@ from torch import Tensor
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.layout import Layout
 from isotach.data.simulated.atmosphere import SIMULATED
-from isotach.data.times import HOUR, date_text, span_text, to_seconds
+from isotach.data.state import FORCING
+from isotach.data.times import HOUR, date_text
 from isotach.report.curves import COLOURS, MOST_CHANNELS, loss_curves, panels, plain
 from isotach.report.maps import map_rows
 from isotach.report.page import Report
@@ -45,11 +46,13 @@ def forecast_report(
         report.tables.append(
             pivot(heading, rows, ["variable", "model"], "lead", in_terminal=metric == "rmse")
         )
-    channels = data.layout.channels[:MOST_CHANNELS]
-    report.add_figure("Scores by lead", _scores_by_lead(scores, [c.label for c in channels]))
+    channels = {k: data.layout.channels[k] for k in data.state.without(FORCING)[:MOST_CHANNELS]}
+    report.add_figure(
+        "Scores by lead", _scores_by_lead(scores, [c.label for c in channels.values()])
+    )
     if losses is not None:
         report.add_figure("Loss in training", loss_curves(losses))
-    for k, channel in enumerate(channels if example else ()):
+    for k, channel in channels.items() if example else ():
         maps = []
         for lead in _spread_out(example, (24,)):
             truth, forecast = (fields[k].numpy() for fields in example[lead])
@@ -64,10 +67,14 @@ def forecast_report(
 
 def prediction_report(forecast: xr.Dataset) -> Report:
     layout = Layout.of(forecast)
-    times, start = to_seconds(forecast.time.values), int(to_seconds(forecast.reference_time.values))
-    facts = {"Valid": span_text(times), "Grid": str(layout.grid)}
-    report = Report(f"Forecast from {date_text(start)}", SIMULATED in forecast.attrs, facts)
-    leads = ((times - start) / HOUR).tolist()
+    first, last, start = (
+        time.dt.strftime("%Y-%m-%dT%H:%M").item()
+        for time in (forecast.time[0], forecast.time[-1], forecast.reference_time)
+    )
+    facts = {"Valid": f"{first} to {last}", "Grid": str(layout.grid)}
+    report = Report(f"Forecast from {start}", SIMULATED in forecast.attrs, facts)
+    ahead = pd.to_timedelta(forecast.time.values - forecast.reference_time.values)
+    leads = (ahead.total_seconds() / HOUR).tolist()
     chosen = _spread_out(leads, (24,))
     values = layout.stack(forecast.isel(time=[leads.index(lead) for lead in chosen]))
     for k, channel in enumerate(layout.channels[:MOST_CHANNELS]):

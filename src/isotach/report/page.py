@@ -42,6 +42,7 @@ class Report:
     links: dict[str, str] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
     figures: list[tuple[str, str, str]] = field(default_factory=list)  # caption, format, base64
+    alerts: list[str] = field(default_factory=list)  # shown before all else
     resampling: str = "a block bootstrap over time"
 
     def labelled(self, title: str) -> str:

@@ -61,7 +61,11 @@ def _physical(scores: pd.DataFrame, units: dict[str, str]) -> pd.DataFrame:
     each, peak = scores.variable.isin(units), scores.metric == "peak_wind_error"
     parts = [
         scores[
-            each & (scores.stage == "estimate") & ~scores.units.eq("1") & scores.metric.ne("spread")
+            each
+            & scores.metric.isin(METRIC_TITLES)
+            & (scores.stage == "estimate")
+            & ~scores.units.eq("1")
+            & scores.metric.ne("spread")
         ],
         scores[each & (scores.stage == "estimate") & scores.metric.eq("spread_ratio")],
         scores[each & single & scores.metric.eq("spectrum_factor")],
@@ -80,7 +84,7 @@ def _spectra(verification: Verification) -> Figure:
     targets, side = verification.summary.targets[:MOST_CHANNELS], verification.transform.side
     spectra = {key: power[:, 1:-1] for key, power in verification.spectra().items()}
     truth, wavelengths = spectra.pop(("truth", "estimate")), 2 * side / np.arange(1, side)
-    colours = dict(zip(verification.rivals, COLOURS * len(spectra), strict=False))
+    colours = dict(zip(verification.estimators, COLOURS * len(spectra), strict=False))
     figure, axes = panels(2, len(targets), height=2.9)
     for k, (channel, (top, bottom)) in enumerate(zip(targets, axes.T, strict=True)):
         top.loglog(wavelengths, truth[k], color="black", linewidth=2.5, label="truth")

@@ -22,23 +22,23 @@ Maps = dict[str, np.ndarray]
 
 def add_sample_maps(report: Report, verification: Verification) -> None:
     summary, cases = verification.summary, verification.shown
-    rivals = [name for name in verification.rivals if name != "climatology"]
+    names = [name for name in verification.estimators if name != "climatology"]
     case = cases[len(cases) // 2]
     grid, fields = _on_map(verification, case)
     for k, channel in enumerate(summary.targets[:MOST_CHANNELS]):
         shown = k if summary.fills_gaps else 0
         maps = {name: values[k] for name, values in fields.items() if name != "inputs"}
-        rows = _side_by_side(_input(summary, fields, shown), maps, rivals)
+        rows = _side_by_side(_input(summary, fields, shown), maps, names)
         caption = f"{channel.label}: {_when(verification, case)}"
         report.add_figure(caption, map_rows(grid, rows, channel.units))
     if summary.wind:
         speeds = {name: _speed(summary, fields[name]) for name in fields.keys() - {"inputs"}}
         speeds = {name: speed for name, speed in speeds.items() if not name.endswith("spread")}
-        rows = _side_by_side(_input(summary, fields, 0), speeds, rivals)
+        rows = _side_by_side(_input(summary, fields, 0), speeds, names)
         units = summary.targets[summary.wind[0]].units
         report.add_figure(f"Wind speed: {_when(verification, case)}", map_rows(grid, rows, units))
     if len(cases) > 1:
-        _add_animation(report, verification, rivals)
+        _add_animation(report, verification, names)
 
 
 def _on_map(verification: Verification, case: int) -> tuple[Grid, Maps]:
@@ -63,23 +63,23 @@ def _speed(summary: PairSummary, fields: np.ndarray) -> np.ndarray:
     return np.hypot(*fields[summary.wind])
 
 
-def _side_by_side(given: Maps, maps: Maps, rivals: list[str]) -> list[Maps]:
+def _side_by_side(given: Maps, maps: Maps, names: list[str]) -> list[Maps]:
     def each(kind: str) -> Maps:
-        return {name: maps[name] for rival in rivals if (name := f"{rival} {kind}") in maps}
+        return {name: maps[name] for rival in names if (name := f"{rival} {kind}") in maps}
 
-    first = {"truth": maps["truth"]} | {name: maps[name] for name in rivals}
-    second = given | {f"{name} error": maps[name] - maps["truth"] for name in rivals}
+    first = {"truth": maps["truth"]} | {name: maps[name] for name in names}
+    second = given | {f"{name} error": maps[name] - maps["truth"] for name in names}
     third = each("member") | each("spread")
-    if len(rivals) == 1:
+    if len(names) == 1:
         return [first | each("member"), second | each("spread")]
     return [first, second, third] if third else [first, second]
 
 
-def _add_animation(report: Report, verification: Verification, rivals: list[str]) -> None:
+def _add_animation(report: Report, verification: Verification, names: list[str]) -> None:
     summary, frames, grids = verification.summary, [], []
     for case in verification.shown:
         grid, fields = _on_map(verification, case)
-        names = [name for name in ("truth", *rivals, f"{rivals[0]} member") if name in fields]
+        names = [name for name in ("truth", *names, f"{names[0]} member") if name in fields]
         maps = {k: _speed(summary, fields[k]) if summary.wind else fields[k][0] for k in names}
         frames.append(_input(summary, fields, 0) | maps)
         grids.append(grid)

@@ -1,13 +1,15 @@
 """Lay rows of the scores table out for reading."""
 
 import re
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from isotach.report.page import Cell, Table
-from isotach.scores.table import shortfalls
+from isotach.scores.table import Best, shortfalls
 
+MOST_COLUMNS = 8
 METRIC_TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
@@ -49,10 +51,11 @@ def pivot(
     header: list[str] | None = None,
     absent: str = "",
     in_terminal: bool = True,
+    own: Mapping[str, Best] = {},
 ) -> Table:
-    """One line for each value of `rows`. Lines that share any variable are rivals."""
+    """One line for each value of `rows`. Lines that share any variable compete."""
     scores = scores.reset_index(drop=True)
-    shortfall = shortfalls(scores.metric, scores.value)
+    shortfall = shortfalls(scores.metric, scores.value, own)
     best = shortfall == shortfall.groupby([scores.variable.map(str), scores[column]]).transform(
         "min"
     )
@@ -65,6 +68,20 @@ def pivot(
         }
         lines.append([*map(Cell, map(str, labels)), *(cells.get(k, Cell(absent)) for k in header)])
     return Table(title, [*rows, *header], lines, len(rows), in_terminal)
+
+
+def own_score_tables(scores: pd.DataFrame, own: Mapping[str, Best]) -> Iterator[Table]:
+    """A table for each of a user's scores, with a column for each stage or lead."""
+    for metric in own:
+        rows = scores[scores.metric == metric]
+        names = rows.variable.fillna(rows.event).fillna("all")
+        leads = rows.lead_hours.map("{:g} h".format, na_action="ignore").astype(object)
+        rows = rows.assign(
+            variable=list(map(with_units, names, rows.units)), when=leads.fillna(rows.stage)
+        )
+        columns = list(rows.when.unique())
+        shown = columns[:: -(-len(columns) // MOST_COLUMNS)]
+        yield pivot(metric, rows, ["variable", "model"], "when", header=shown, own=own)
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -5,13 +5,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from isotach.progress import print_any_text
 from isotach.report.page import Report
 
 
 def print_tables(report: Report) -> None:
+    print_any_text()
     console = Console(markup=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 200  # a log has no edge to cut numbers at
+    for alert in report.alerts:
+        console.print(f"\n{alert}", style="bold")
     for table in report.tables:
         if table.in_terminal:
             shown = Table(box=box.SIMPLE_HEAD, show_edge=False)

@@ -4,14 +4,14 @@ Runs on the same test data resample the same blocks of cases, so the difference 
 resamples is a paired block bootstrap.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from isotach.scores.intervals import RESAMPLES
-from isotach.scores.table import shortfalls
+from isotach.scores.table import Best, shortfalls
 
 SCORE = ["variable", "metric", "stage", "lead_hours", "event", "units"]
 ENTRY = ["baseline", "model", "group"]  # a line of the table; group numbers its settings
@@ -20,20 +20,23 @@ POOLED_METRICS = ("kl", "rmse", "mae", "psnr", "ssim", "fid", "lpips", "crps", "
 Resamples = Callable[[int], np.ndarray | None]  # of a run, (row, resample)
 
 
-def headline(kinds: pd.DataFrame) -> pd.DataFrame:
-    """The few scores by which a family is usually judged."""
+def headline(kinds: pd.DataFrame, own: Mapping[str, Best]) -> pd.DataFrame:
+    """The few scores by which a family is usually judged, and a user's `own`."""
     leads = kinds.lead_hours[kinds.lead_hours > 0]
-    usual = kinds.lead_hours.isin([0, leads.min(), 24, 48, 72, leads.max()])
+    chosen = kinds.lead_hours.isin([0, leads.min(), 24, 48, 72, leads.max()])
     choices = (
         (kinds.stage == "analysis") & kinds.metric.isin(ANALYSIS_METRICS),
-        (kinds.metric == "bss") & usual,
+        (kinds.metric == "bss") & chosen,
         (kinds.stage == "estimate") & (kinds.variable == "") & kinds.metric.isin(POOLED_METRICS),
-        (kinds.metric == "rmse") & usual,
+        (kinds.metric == "rmse") & chosen,
     )
-    return next((kinds[choice] for choice in choices if choice.any()), kinds)
+    users = kinds.metric.isin(own) & chosen & ~kinds.stage.isin(["background", "member"])
+    return next((kinds[choice | users] for choice in choices if choice.any()), kinds)
 
 
-def ranked(rows: pd.DataFrame, shown: pd.DataFrame, resamples: Resamples) -> pd.DataFrame:
+def ranked(
+    rows: pd.DataFrame, shown: pd.DataFrame, resamples: Resamples, own: Mapping[str, Best]
+) -> pd.DataFrame:
     """A row for each entry and score, with seeds, value, low, high, best, shown and p_value."""
     pooled = rows.groupby(ENTRY + SCORE, sort=False).agg(
         value=("value", "mean"),
@@ -48,7 +51,7 @@ def ranked(rows: pd.DataFrame, shown: pd.DataFrame, resamples: Resamples) -> pd.
     pooled["low"] = pooled.low.mask(varies, pooled.value - half)
     pooled["high"] = pooled.high.mask(varies, pooled.value + half)
     pooled["column"] = pooled.groupby(SCORE, sort=False).ngroup()
-    pooled["shortfall"] = shortfalls(pooled.metric, pooled.value)
+    pooled["shortfall"] = shortfalls(pooled.metric, pooled.value, own)
     pooled["best"] = pooled.shortfall == pooled.groupby("column").shortfall.transform("min")
     keys = pd.MultiIndex.from_frame
     pooled["shown"], pooled["p_value"] = keys(pooled[SCORE]).isin(keys(shown)), np.nan
@@ -58,7 +61,7 @@ def ranked(rows: pd.DataFrame, shown: pd.DataFrame, resamples: Resamples) -> pd.
     leaders = leaders.groupby("column").head(2)
     sources = leaders[ENTRY + SCORE].reset_index().merge(rows).groupby("index")
     for _, pair in leaders.groupby("column"):
-        draws = [_draws(sources.get_group(k), resamples) for k in pair.index]
+        draws = [_draws(sources.get_group(k), resamples, own) for k in pair.index]
         if len(pair) == 2 and np.isfinite(draws).all():
             behind = (draws[0] >= draws[1]).sum()
             pooled.loc[pair.index[0], "p_value"] = min(1, 2 * (behind + 1) / (len(draws[0]) + 1))
@@ -74,7 +77,7 @@ def _without_repeated_baselines(pooled: pd.DataFrame) -> pd.DataFrame:
     return pooled.drop(constant.index[constant.duplicated(["model", *SCORE])])
 
 
-def _draws(seeds: pd.DataFrame, resamples: Resamples) -> np.ndarray:
+def _draws(seeds: pd.DataFrame, resamples: Resamples, own: Mapping[str, Best]) -> np.ndarray:
     """Resampled shortfalls of a mean over seeds, with the uncertainty of that mean added."""
     stored = [(resamples(run), row) for run, row in zip(seeds.run, seeds.row, strict=True)]
     draws = [np.full(RESAMPLES, np.nan) if all_ is None else all_[row] for all_, row in stored]
@@ -82,4 +85,6 @@ def _draws(seeds: pd.DataFrame, resamples: Resamples) -> np.ndarray:
     if len(seeds) > 1:
         random = np.random.default_rng(int(seeds.run.iloc[0]))
         mean += seeds.value.sem() * random.standard_t(len(seeds) - 1, len(mean))
-    return shortfalls(pd.Series([seeds.metric.iloc[0]] * len(mean)), pd.Series(mean)).to_numpy()
+    return shortfalls(
+        pd.Series([seeds.metric.iloc[0]] * len(mean)), pd.Series(mean), own
+    ).to_numpy()

@@ -36,5 +36,5 @@ def crps_of_errors(errors: Tensor, *, weights: Tensor) -> Tensor:
 def rank_histogram(ensemble: Tensor, truth: Tensor, *, weights: Tensor) -> Tensor:
     """The share of the area where k members lie below the truth, (..., members + 1)."""
     ranks = (ensemble < truth).sum(0).flatten(-2)
-    shares = (weights / weights.numel()).flatten().expand_as(ranks)
+    shares = (weights.flatten(-2) / ranks.shape[-1]).expand_as(ranks)
     return shares.new_zeros(*ranks.shape[:-1], len(ensemble) + 1).scatter_add_(-1, ranks, shares)

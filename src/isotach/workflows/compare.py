@@ -12,12 +12,12 @@ import pandas as pd
 import yaml
 
 from isotach.errors import InputError, require_choice
-from isotach.files import find_files, write_text
+from isotach.files import find_files, require_absent, write_text
 from isotach.progress import say
-from isotach.report.comparison import Comparison, comparison_files
+from isotach.report.comparison import LEGEND, Comparison, comparison_files
 from isotach.runs.settings import essential_settings
 from isotach.scores.comparison import SCORE, headline, ranked
-from isotach.scores.table import COLUMNS
+from isotach.scores.table import COLUMNS, Best
 
 TEXTS = dict.fromkeys(("model", "variable", "metric", "stage", "event", "units"), str)
 UNSHOWN = ("seed", "workflow.", "model._", "filter._", "data._", "observations._")
@@ -30,6 +30,7 @@ class Run:
     test_data: str
     simulated: bool
     scores: pd.DataFrame
+    own_metrics: dict[str, Best]
 
 
 def find_runs(paths: Sequence[str | PathLike[str]]) -> Iterator[Run]:
@@ -39,9 +40,7 @@ def find_runs(paths: Sequence[str | PathLike[str]]) -> Iterator[Run]:
         try:
             config, record = (folder / name for name in ("config.yaml", "provenance.json"))
             settings = essential_settings(config.read_text("utf-8")) if config.exists() else {}
-            prints = (
-                json.loads(record.read_text("utf-8"))["fingerprints"] if record.exists() else {}
-            )
+            about = json.loads(record.read_text("utf-8")) if record.exists() else {}
             scores = pd.read_csv(
                 folder / "scores.csv",
                 usecols=COLUMNS,
@@ -52,8 +51,15 @@ def find_runs(paths: Sequence[str | PathLike[str]]) -> Iterator[Run]:
         except (OSError, ValueError, KeyError, yaml.YAMLError) as error:
             say(f"{folder} is left out: {str(error).splitlines()[0]}")
             continue
-        test_data = prints.get("scored", str(folder))
-        yield Run(folder, settings, test_data, test_data.startswith("simulated"), scores)
+        test_data = about.get("fingerprints", {}).get("scored", str(folder))
+        yield Run(
+            folder,
+            settings,
+            test_data,
+            test_data.startswith("simulated"),
+            scores,
+            about.get("metrics", {}),
+        )
 
 
 def compare(
@@ -67,6 +73,8 @@ def compare(
         out: Where to write them as Markdown, LaTeX, CSV and HTML.
         metrics: The metrics that the tables show in full; by default, a few headline scores.
     """
+    if out is not None:
+        require_no_other_comparison(Path(out))
     runs = list(find_runs(paths))
     by_test: dict[str, list[Run]] = {}
     if not runs:
@@ -83,13 +91,22 @@ def compare(
     return comparisons
 
 
+def require_no_other_comparison(out: Path) -> None:
+    """An earlier comparison is replaced, but no file of the user's that has its name."""
+    page = out / "comparison.html"
+    if not page.exists() or LEGEND.encode() not in page.read_bytes():
+        require_absent(out, [f"comparison.{kind}" for kind in ("html", "md", "tex", "csv")])
+
+
 def _differing(runs: list[Run]) -> list[str]:
     """A setting that only some runs have, as each model has its own, must differ among those."""
     values: dict[str, set[str]] = {}
     for run in runs:
         for name, value in run.settings.items():
             values.setdefault(name, set()).add(repr(value))
-    return [name for name, seen in values.items() if len(seen) > 1 and not name.startswith(UNSHOWN)]
+    return [
+        name for name, texts in values.items() if len(texts) > 1 and not name.startswith(UNSHOWN)
+    ]
 
 
 def _compared(runs: list[Run], everywhere: list[str], metrics: Sequence[str] | None) -> Comparison:
@@ -118,8 +135,9 @@ def _compared(runs: list[Run], everywhere: list[str], metrics: Sequence[str] | N
         values = np.load(file, mmap_mode="r") if file.exists() else None
         return values if values is not None and len(values) == len(runs[run].scores) else None
 
+    own_metrics = {name: best for run in runs for name, best in run.own_metrics.items()}
     kinds = rows[SCORE].drop_duplicates()
-    chosen = kinds[kinds.metric.isin(metrics)] if metrics else headline(kinds)
+    chosen = kinds[kinds.metric.isin(metrics)] if metrics else headline(kinds, own_metrics)
     settings = pd.DataFrame([key[1:] for key in groups], columns=shown, index=range(len(groups)))
     shared = [
         k
@@ -129,7 +147,7 @@ def _compared(runs: list[Run], everywhere: list[str], metrics: Sequence[str] | N
     return Comparison(
         about={k: _text(runs[0].settings, k) for k in shared if k in runs[0].settings},
         settings=settings,
-        scores=ranked(rows, chosen, resamples),
+        scores=ranked(rows, chosen, resamples, own_metrics),
         runs=len(runs),
         simulated=runs[0].simulated,
     )
