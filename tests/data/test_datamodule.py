@@ -68,20 +68,21 @@ def test_a_state_after_a_gap_does_not_reach_across_it():
 
 
 @pytest.mark.parametrize("memory_gb", [0, 1])
-def test_an_empty_time_is_a_gap_and_a_hole_is_refused(memory_gb):
+def test_an_empty_time_is_a_gap_and_a_model_of_whole_fields_refuses_a_hole(memory_gb):
     fields = waves()
     fields["msl"][5] = np.nan
     record = FieldsDataModule(fields, memory_gb=memory_gb).record
     assert len(record.times) == 79
     np.testing.assert_allclose(record[np.array([5])][0, 0], fields.msl[6], 1e-6)
+    summary = FieldsDataModule(fields).summary
     fields["msl"][77, 2, 2] = np.nan
     with pytest.raises(InputError, match="msl is missing at 1 grid points on 2020-01-20T06"):
-        FieldsDataModule(fields, memory_gb=memory_gb).describe()
+        FieldsDataModule(fields, memory_gb=memory_gb).conformed_to(summary).describe()
 
 
 def test_an_irregular_step_is_refused():
     with pytest.raises(InputError, match="not regular"):
-        FieldsDataModule(waves(40, step="MS")).describe()
+        FieldsDataModule(waves(40, step="1h").isel(time=[0, 3, 6, 9, 11, 14, 17])).describe()
 
 
 def test_climatology_recovers_daily_and_annual_cycles():

@@ -1,51 +1,41 @@
 """The LightningDataModule for fields through time."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
+from isotach.data import state_fitting
+from isotach.data.base import DataModule
+from isotach.data.calendars import parse_date_in
 from isotach.data.fingerprint import fingerprint
+from isotach.data.grids.fields import static_variables
 from isotach.data.grids.source import open_domain
 from isotach.data.layout import Layout
 from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED, cached_atmosphere
 from isotach.data.splits import split_times, unbroken_windows
+from isotach.data.state import State
 from isotach.data.statistics import fit_scaling
-from isotach.data.summary import DataSummary
-from isotach.data.times import DAY, HOUR, date_text, parse_date, span_text, spans_a_year, time_step
+from isotach.data.summary import PERIOD_NAMES, DataSummary
+from isotach.data.times import DAY, HOUR, span_text, spans_a_year, time_step
 from isotach.data.translation import in_terms_of
 from isotach.data.windows import Batch, SameHourBatches, Windows
-from isotach.errors import InputError, listing, require_between, require_count
+from isotach.errors import InputError, as_names, listing, require_between, require_count
 from isotach.files import Source
 from isotach.geo.grid import Grid
 
-POINTS_PER_BATCH = 45_000
+# Grid points in a batch, and the most samples. A GPU idles on a CPU's batch.
+BATCH_SIZES = {"cpu": (45_000, 32), "cuda": (360_000, 64)}
 MOST_VALIDATION_WINDOWS = 256
-PERIOD_NAMES = {"train": "training", "val": "validation", "test": "test"}
-Summary = TypeVar("Summary")
 
 
-class Conformable(LightningDataModule, Generic[Summary]):
-    trained_on: Summary | None = None
-
-    def conformed_to(self, trained_on: Summary) -> Self:
-        """A copy with a trained model's variables and grid and, by default, its split."""
-        other = copy(self)
-        other.trained_on = trained_on
-        for name in vars(self):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(other, name)
-        return other
-
-
-class FieldsDataModule(Conformable[DataSummary]):
+class FieldsDataModule(DataModule[DataSummary]):
     """Windows of consecutive fields that cross no gap and no split.
 
     Args:
@@ -56,11 +46,17 @@ class FieldsDataModule(Conformable[DataSummary]):
         select: One value of each further dimension, such as {"member": 0}.
         units: For variables whose file states none, or the wrong ones.
         val_from, test_from: The dates that cut the record in three.
-        window: Times in each sample.
-        batch_size: By default it follows the grid, so that a batch costs about the same.
+        static: Maps that a model sees, such as orography; by default all that have no time.
+        forcing, diagnostic: Variables that are known in advance, and that are not fed back.
+        bounds: [low, high] by variable, with None for no bound. By default they follow from the
+            CF name, or from training data that piles up at zero.
+        boundary_cells: The width of the rim that a regional model takes from outside.
+        window: Times in each sample; by default as many as the Trainer's model needs.
+        batch_size: By default it follows the grid and the device.
         epoch_batches: Random batches in an epoch; by default an epoch is one pass.
         same_hour_batches: Keep the samples of a batch to one time of day, in one pass.
         memory_gb: Larger data stays on disk.
+        loading: The settings of `DataModule`.
     """
 
     def __init__(
@@ -75,13 +71,19 @@ class FieldsDataModule(Conformable[DataSummary]):
         units: Mapping[str, str] | None = None,
         val_from: str | None = None,
         test_from: str | None = None,
-        window: int = 2,
+        static: Sequence[str] | None = None,
+        forcing: Sequence[str] | None = None,
+        diagnostic: Sequence[str] | None = None,
+        bounds: Mapping[str, Sequence[float | None]] | None = None,
+        boundary_cells: int | None = None,
+        window: int | None = None,
         batch_size: int | None = None,
         epoch_batches: int | None = None,
         same_hour_batches: bool = False,
         memory_gb: float = 2.0,
+        **loading: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(**loading)
         require_between("data.memory_gb", memory_gb, 0, np.inf)
         for name, count in {"batch_size": batch_size, "epoch_batches": epoch_batches}.items():
             if count is not None:
@@ -89,6 +91,8 @@ class FieldsDataModule(Conformable[DataSummary]):
         self.path, self.variables, self.levels, self.box = path, variables, levels, box
         self.val_from, self.test_from, self.spacing = val_from, test_from, spacing
         self.select, self.units = select, units
+        self.static, self.forcing, self.diagnostic = map(as_names, (static, forcing, diagnostic))
+        self.bounds, self.boundary_cells = bounds, boundary_cells
         self.window, self.epoch_batches = window, epoch_batches
         self.same_hour_batches, self.memory_gb = same_hour_batches, memory_gb
         self._batch_size = batch_size
@@ -96,30 +100,100 @@ class FieldsDataModule(Conformable[DataSummary]):
     def default_source(self) -> Path:
         return cached_atmosphere()
 
+    @property
+    def sources(self) -> list[Any]:
+        return [self.path]
+
     def open(self) -> xr.Dataset:
         source = self.default_source() if self.path is None else self.path
-        return open_domain(source, self.variables, self.box, self.spacing, self.select, self.units)
+        wanted = self._chosen() and [*self._chosen(), *(self.static or ())]
+        return open_domain(source, wanted or None, self.box, self.spacing, self.select, self.units)
+
+    @cached_property
+    def opened(self) -> xr.Dataset:
+        return self.open()
+
+    def conformed_to(self, trained_on: DataSummary) -> Self:
+        other = super().conformed_to(trained_on)
+        other.opened = self.opened  # it does not depend on the model, and opening can be slow
+        return other
+
+    def _chosen(self) -> list[str]:
+        """The variables that were asked for, or none if all are wanted."""
+        names = as_names(self.variables)
+        return [*names, *(self.forcing or ()), *(self.diagnostic or ())] if names else []
 
     @cached_property
     def record(self) -> Record:
-        fields = self.open()
-        if self.trained_on is None:
-            layout = Layout.of(fields, self.variables, self.levels)
+        fields, trained = self.opened, self.trained_on
+        maps = [*static_variables(fields), *(self.static or ())]
+        chosen = [name for name in self._chosen() if name not in maps]
+        if trained is None:
+            fields = fields.drop_vars(self.static or (), errors="ignore")
+            names = chosen if self.variables is not None else None
+            layout = Layout.of(fields, names, self.levels)
         else:
-            fields, layout = self.trained_on.layout.align(
-                in_terms_of(self.trained_on.layout, fields)
-            )
-            if self.variables is not None or self.levels is not None:
-                asked = Layout.of(fields, self.variables or layout.variables, self.levels)
+            fields, layout = in_terms_of(trained.layout, fields), trained.layout
+            if self.fine_tunes:
+                layout = replace(layout, grid=Layout.of(fields, layout.variables).grid)
+            fields, layout = layout.align(fields)
+            if chosen or self.levels is not None:
+                asked = Layout.of(fields, chosen or layout.variables, self.levels)
                 if sorted(asked.labels) != sorted(layout.labels):
                     raise InputError(
                         f"The model needs exactly {listing(layout.labels)}; "
                         "leave data.variables and data.levels out."
                     )
-        record = Record(fields, layout, self.trained_on)
-        self._split(record.times)  # a wrong date or step fails before the long read
+        record = Record(fields, layout, trained, any_holes=self.fine_tunes)
+        self._split(record.times)  # a wrong date, step or role fails before the long read
+        self._stated(layout)
         record.scan(self.memory_gb * 2**30)
         return record
+
+    def _stated(self, layout: Layout) -> tuple[list[str], dict[int, tuple[float, float]], int]:
+        """The roles, bounds and boundary of the settings."""
+        roles = state_fitting.roles_of(layout, self.forcing or (), self.diagnostic or ())
+        bounds, cells = (
+            state_fitting.stated_bounds(layout.channels, self.bounds or {}),
+            self.boundary_cells,
+        )
+        if self.trained_on is not None:
+            trained = self.trained_on.state
+            differs = {
+                "forcing or data.diagnostic": (self.forcing or self.diagnostic)
+                and roles != trained.roles,
+                "static": self.static is not None and set(self.static) != set(trained.static),
+                "bounds": any(x != (trained.low[k], trained.high[k]) for k, x in bounds.items()),
+                "boundary_cells": not self.fine_tunes
+                and cells not in (None, trained.boundary_cells),
+            }
+            for name in (name for name, wrong in differs.items() if wrong):
+                raise InputError(f"The model was trained with another data.{name}; leave it out.")
+            cells = trained.boundary_cells if cells is None else cells
+        state_fitting.require_boundary(layout.grid, cells or 0)
+        return roles, bounds, cells or 0
+
+    @cached_property
+    def state(self) -> State:
+        trained = self.trained_on and self.trained_on.state
+        if trained and not self.fine_tunes:
+            return trained
+        roles, stated, cells = self._stated(self.layout)
+        record, train = self.record, self.periods["train"]
+        masks = state_fitting.masks_of(record, train)
+        if trained:
+            assert self.trained_on is not None
+            same = self.trained_on.layout.grid.matches(self.grid)
+            maps = (
+                trained.static
+                if same
+                else state_fitting.static_maps(self.opened, list(trained.static))
+            )
+            return replace(trained, masks=masks, static=maps, boundary_cells=cells)
+        blocks = (record[block] for block in record.blocks(train))
+        low, high = state_fitting.fit_bounds(blocks, self.layout.channels, stated)
+        maps = state_fitting.static_maps(self.opened, self.static)
+        return State(roles, low, high, masks, maps, state_fitting.static_scaling(maps), cells)
 
     @cached_property
     def step(self) -> int:
@@ -131,7 +205,9 @@ class FieldsDataModule(Conformable[DataSummary]):
         return self._split(self.record.times)
 
     def _split(self, times: np.ndarray) -> dict[str, np.ndarray]:
-        step, val_from, test_from = time_step(times), self.val_from, self.test_from
+        step = time_step(times)
+        val_from: Any = self.val_from
+        test_from: Any = self.test_from
         if self.trained_on is not None:
             if step != self.trained_on.step:
                 raise InputError(
@@ -140,22 +216,14 @@ class FieldsDataModule(Conformable[DataSummary]):
                 )
             val, test = (self.trained_on.periods[name][0] for name in ("val", "test"))
             if times[0] < test <= times[-1]:
-                test_from = test_from or date_text(test)
-                if times[0] < val < parse_date("data.test_from", test_from):
-                    val_from = val_from or date_text(val)
-        return split_times(times, val_from, test_from)
+                test_from = test_from or np.datetime64(test, "s")
+                if times[0] < val < parse_date_in(self.opened, "data.test_from", test_from):
+                    val_from = val_from or np.datetime64(val, "s")
+        return split_times(times, val_from, test_from, self.opened)
 
     def require_unseen(self, period: str) -> None:
-        """Refuse to score a period that the trained model was fitted or selected on."""
         assert self.trained_on is not None
-        used = self.trained_on.periods
-        first, last = used["train"][0], used["val" if period == "test" else "train"][1]
-        times = self.times(period)
-        if self.simulated == self.trained_on.simulated and times[0] <= last and times[-1] >= first:
-            raise InputError(
-                f"The {PERIOD_NAMES[period]} period, {span_text(times)}, overlaps the model's own "
-                f"data, {date_text(first)} to {date_text(last)}. Set a later data.{period}_from."
-            )
+        self.trained_on.require_unseen(self.times(period), self.simulated, period)
 
     @property
     def simulated(self) -> bool:
@@ -163,7 +231,8 @@ class FieldsDataModule(Conformable[DataSummary]):
 
     @property
     def batch_size(self) -> int:
-        return self._batch_size or int(np.clip(POINTS_PER_BATCH // self.grid.size, 1, 32))
+        points, most = BATCH_SIZES.get(self.device.type, BATCH_SIZES["cpu"])
+        return self._batch_size or int(np.clip(points // self.grid.size, 1, most))
 
     @property
     def layout(self) -> Layout:
@@ -189,12 +258,15 @@ class FieldsDataModule(Conformable[DataSummary]):
             seasonal=spans_a_year(self.times("train")),
             periods={name: self.times(name)[[0, -1]].tolist() for name in self.periods},
             simulated=self.simulated,
+            state=self.state,
+            earlier=[],
         )
 
     def describe(self) -> dict[str, str]:
         return {
             "Variables": ", ".join(self.layout.labels),
             "Grid": f"{self.grid}, every {self.step / HOUR:g} h",
+            **self.state.describe(self.layout.labels),
         } | {
             title.capitalize(): f"{span_text(self.times(name))} ({len(self.times(name))} times)"
             for name, title in PERIOD_NAMES.items()
@@ -203,9 +275,11 @@ class FieldsDataModule(Conformable[DataSummary]):
     def fingerprints(self, period: str, task: object) -> dict[str, str]:
         """Of all the data, and of what is scored: `period`, for the purpose that `task` names."""
         record, scored = self.record, self.periods[period]
-        about = self.layout.labels, self.layout.units, self.grid.shape
+        about, state = (self.layout.labels, self.layout.units, self.grid.shape), self.state
+        task = (task, state.roles, state.boundary_cells) if state.is_driven else task
+        maps = (x.numpy() for x in state.static.values())
         return {
-            "data": fingerprint(about, record.times, record.checksums),
+            "data": fingerprint(about, record.times, record.checksums, *maps),
             "scored": fingerprint(
                 about,
                 task,
@@ -224,20 +298,38 @@ class FieldsDataModule(Conformable[DataSummary]):
             )
         return Windows(self.record, positions)
 
+    def _for_model(self, name: str, otherwise: Any) -> Any:
+        return getattr(self.trainer and self.trainer.lightning_module, name, otherwise)
+
+    def _loading(self) -> dict[str, Any]:
+        return self.loader_options(self.served.record.in_memory is not None)
+
     def train_dataloader(self) -> DataLoader[Batch]:
-        windows = self.windows("train", self.window)
+        windows = self.served.windows("train", self._for_model("window", self.window or 2))
         if self.same_hour_batches:
-            return windows.loader(batch_sampler=SameHourBatches(windows, self.batch_size))
-        return windows.shuffled(self.batch_size, self.epoch_batches)
+            return windows.loader(
+                batch_sampler=SameHourBatches(windows, self.batch_size), **self._loading()
+            )
+        return windows.shuffled(self.batch_size, self.epoch_batches, **self._loading())
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        windows = self.windows("val", self.window)
+        windows = self.served.windows("val", self._for_model("window", self.window or 2))
         if self.epoch_batches:
             # Short epochs get a short validation. Even spacing could lock onto one time of day.
             order = np.random.default_rng(0).permutation(len(windows))
             chosen = np.sort(order[:MOST_VALIDATION_WINDOWS])
-            windows = Windows(self.record, windows.positions[chosen])
-        return windows.loader(batch_size=self.batch_size)
+            windows = Windows(windows.record, windows.positions[chosen])
+        return windows.loader(batch_size=self.batch_size, **self._loading())
 
     def test_dataloader(self) -> DataLoader[Batch]:
-        return self.windows("test", self.window).loader(batch_size=self.batch_size)
+        """For a Trainer, every start of a forecast."""
+        windows = self.served.windows("test", 1 if self.trainer else self.window or 2)
+        return windows.loader(batch_size=self.batch_size, **self._loading())
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        """The start of the newest forecast that the data allows."""
+        data, index = self.served, np.arange(len(self.served.record.times))
+        if data.state.is_driven:  # its forcing and its rim must be there to the end
+            last = data.record.times[-1] - self._for_model("lead_hours", 0) * HOUR
+            index = index[data.record.times <= max(last, data.record.times[0])]
+        return Windows(data.record, index[None, -1:]).loader(batch_size=1)

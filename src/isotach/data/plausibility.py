@@ -50,7 +50,7 @@ def require_plausible(
             index = np.unravel_index(np.argmax(values == value), values.shape)
             axes = lat[:, None] if lat.ndim == 1 else lat, lon
             north, east = (np.broadcast_to(axis, values.shape)[index] for axis in axes)
-            when = "" if times is None else f" on {date_text(times[index[0]])}"
+            when = "" if times is None else f" on {date_text(times[int(index[0])])}"
             raise InputError(
                 f"{channel.label} is {f'{value:g} {channel.units}'.strip()}{when} at latitude "
                 f"{north:g}, longitude {east:g}. {cause}"

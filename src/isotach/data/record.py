@@ -11,23 +11,30 @@ from isotach.data.layout import Layout
 from isotach.data.plausibility import require_plausible
 from isotach.data.summary import DataSummary
 from isotach.data.times import date_text
-from isotach.errors import InputError
+from isotach.errors import InputError, listing
+from isotach.geo.filling import fill_holes
 from isotach.progress import say, tracked
 
 BLOCK_BYTES = 64 * 2**20
 
 
 class Record:
+    """Missing cells are NaN. For a trained model, only the channels that had some may have any."""
+
     def __init__(
-        self, fields: xr.Dataset, layout: Layout, trained_on: DataSummary | None = None
+        self,
+        fields: xr.Dataset,
+        layout: Layout,
+        trained_on: DataSummary | None = None,
+        any_holes: bool = False,
     ) -> None:
-        self.trained_on = trained_on
+        self.trained_on, self.any_holes = trained_on, any_holes
         self.fields, self.layout = fields[layout.variables], layout
         self.times = record_times(fields)
         self.bytes_per_time = 4 * int(np.prod(layout.shape))
         self.checksums = np.zeros(len(self.times), np.uint32)
         self.in_memory: Tensor | None = None
-        self.scanned = False
+        self.scanned, self.has_holes = False, np.zeros(len(layout.channels), bool)
 
     def __getitem__(self, index: np.ndarray) -> Tensor:
         """Fields at any array of positions in time, (*index.shape, channel, lat, lon)."""
@@ -47,13 +54,20 @@ class Record:
     def states(self, index: np.ndarray, history: int, step: int) -> Tensor:
         """Model states, (len(index), history × channel, lat, lon), newest fields first.
 
-        Where an earlier time is missing, the field after it stands in.
+        Where an earlier time is missing, the field after it stands in. Holes are filled.
         """
         levels = [index]
         for _ in range(1, history):
             earlier = self.find(self.times[levels[-1]] - step)
             levels.append(np.where(earlier >= 0, earlier, levels[-1]))
-        return self[np.stack(levels, 1)].flatten(1, 2)
+        return fill_holes(self[np.stack(levels, 1)].flatten(1, 2))
+
+    def at(self, times: Tensor) -> Tensor:
+        """The fields of these times, on their device, with NaN for a time that the record lacks."""
+        index = self.find(times.cpu().numpy())
+        fields = self[index.clip(0)]
+        fields[torch.from_numpy(index < 0)] = torch.nan
+        return fields.to(times.device)
 
     def blocks(self, index: np.ndarray) -> list[np.ndarray]:
         """`index` in pieces that are small enough to read at once."""
@@ -102,11 +116,21 @@ class Record:
         climate = (scaling.mean, scaling.std) if scaling else ()
         channels, times = self.layout.channels, self.times[index]
         require_plausible(values, channels, grid.lat, grid.lon, times, *climate)
-        missing = (~np.isfinite(values.numpy())).sum((2, 3))
-        if missing.any():
-            time, channel = np.argwhere(missing)[0]
+        missing = np.isnan(values.numpy()).sum((2, 3))
+        self.has_holes |= missing.any(0)
+        if self.trained_on is not None and not self.any_holes:
+            missing[:, list(self.trained_on.state.masks)] = 0
+            for time, channel in np.argwhere(missing)[:1]:
+                raise InputError(
+                    f"{self.layout.labels[channel]} is missing at {missing[time, channel]} grid "
+                    f"points on {date_text(times[time])}, and the model was trained on whole "
+                    "fields of it. Fill them, or train on this data."
+                )
+
+    def require_whole(self, job: str) -> None:
+        """For the jobs that take no masks."""
+        if holed := np.array(self.layout.labels)[self.has_holes].tolist():
             raise InputError(
-                f"{self.layout.labels[channel]} is missing at {missing[time, channel]} grid points "
-                f"on {date_text(self.times[index[time]])}. Fields must be complete: "
-                "fill them, or leave the area out with data.box."
+                f"{listing(holed)} is missing at some grid points, and {job} needs whole fields. "
+                "Fill them, or leave the area out with data.box."
             )

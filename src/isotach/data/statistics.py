@@ -7,21 +7,22 @@ from torch import Tensor, nn
 from isotach.data.record import Record
 from isotach.data.summary import Scaling
 from isotach.data.times import DAY, YEAR, apart_in_day, spans_a_year
+from isotach.geo.filling import fill_holes
 from isotach.progress import tracked
 
 
 def fit_scaling(record: Record, period: np.ndarray, step: int) -> Scaling:
     # Sums are taken about the first field's mean, since pressure varies by 1% of its size.
-    origin = record[period[:1]].double().mean((0, 2, 3))
+    origin = record[period[:1]].double().nanmean((0, 2, 3))
     total, squares, changes = torch.zeros(3, len(origin), dtype=torch.float64)
     pairs = 0
     for block in tracked(record.blocks(period), "Scaling"):
         index = np.append(max(block[0] - 1, period[0]), block)
         values = record[index].double() - origin[:, None, None]
         follows = torch.from_numpy(np.diff(record.times[index]) == step)
-        total += values[1:].mean((2, 3)).sum(0)
-        squares += values[1:].square().mean((2, 3)).sum(0)
-        changes += values.diff(dim=0).square().mean((2, 3))[follows].sum(0)
+        total += values[1:].nanmean((2, 3)).sum(0)
+        squares += values[1:].square().nanmean((2, 3)).sum(0)
+        changes += values.diff(dim=0).square().nanmean((2, 3))[follows].nansum(0)
         pairs += int(follows.sum())
     mean = total / len(period)
     std = (squares / len(period) - mean**2).clamp(min=0).sqrt()
@@ -44,7 +45,9 @@ class Climatology(nn.Module):
         solver = torch.linalg.pinv(self._predictors(times[period]))  # (predictor, time)
         fitted = torch.zeros(len(solver), *record.layout.shape, dtype=torch.float64)
         for block in tracked(record.blocks(period), "Climatology"):
-            fitted += torch.tensordot(solver[:, block - period[0]], record[block].double(), 1)
+            fitted += torch.tensordot(
+                solver[:, block - period[0]], fill_holes(record[block]).double(), 1
+            )
         self.register_buffer("coefficients", fitted.float())
 
     def forward(self, times: Tensor) -> Tensor:

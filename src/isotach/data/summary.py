@@ -1,9 +1,16 @@
 """What a model remembers of its data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from isotach.data.layout import Layout
+from isotach.data.state import State
+from isotach.data.times import date_text, span_text
+from isotach.errors import InputError
+
+PERIOD_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,51 @@ class DataSummary:
     seasonal: bool
     periods: dict[str, list[int]]  # first and last time of train, val and test
     simulated: bool
+    state: State
+    earlier: list[dict[str, Any]]  # `periods` and `simulated` of the data before any fine-tuning
 
     def to_plain(self) -> dict[str, Any]:
-        return vars(self) | {"layout": self.layout.to_plain(), "scaling": asdict(self.scaling)}
+        parts = {"scaling": asdict(self.scaling), "state": vars(self.state)}
+        return vars(self) | parts | {"layout": self.layout.to_plain()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
-        layout, scaling = Layout.from_plain(plain["layout"]), Scaling(**plain["scaling"])
-        return cls(**{**plain, "layout": layout, "scaling": scaling})
+        layout, state = Layout.from_plain(plain["layout"]), plain.get("state")  # none in format 1
+        built: dict[str, Any] = {"layout": layout, "scaling": Scaling(**plain["scaling"])}
+        built["state"] = State(**state) if state else State.unconstrained(len(layout.channels))
+        return cls(**plain | built | {"earlier": plain.get("earlier", [])})
+
+    def continued_on(self, other: "DataSummary") -> Self:
+        """After fine-tuning on the data of `other`. The scaling stays, as the weights expect it."""
+        own, moved = {"periods": self.periods, "simulated": self.simulated}, not self.fits(other)
+        earlier = [*self.earlier, own]
+        return replace(
+            self,
+            layout=other.layout if moved else self.layout,
+            state=other.state,
+            periods=other.periods,
+            simulated=other.simulated,
+            earlier=[
+                x
+                for x in earlier
+                if (x["periods"], x["simulated"]) != (other.periods, other.simulated)
+            ],
+        )
+
+    def fits(self, other: "DataSummary") -> bool:
+        """Whether a model of this data has the shapes for that of `other`."""
+        return self.layout.grid.matches(other.layout.grid)
+
+    def require_unseen(self, times: np.ndarray, simulated: bool, period: str = "test") -> None:
+        """Refuse to score times that the model was fitted on or, for a test, selected on."""
+        for used in [*self.earlier, vars(self)]:
+            first, last = (
+                used["periods"]["train"][0],
+                used["periods"]["val" if period == "test" else "train"][1],
+            )
+            if simulated == used["simulated"] and times[0] <= last and times[-1] >= first:
+                raise InputError(
+                    f"The {PERIOD_NAMES[period]} period, {span_text(times)}, overlaps the model's "
+                    f"own data, {date_text(first)} to {date_text(last)}. Set a later "
+                    f"data.{period}_from."
+                )

@@ -28,17 +28,24 @@ class Batches(Dataset[Item]):
 
     def loader(self, **options: Any) -> DataLoader[Item]:
         # With no generator of its own, it would draw from the seed of the epoch.
-        return DataLoader(self, collate_fn=_already_a_batch, generator=torch.Generator(), **options)
+        return Loader(self, collate_fn=_already_a_batch, generator=torch.Generator(), **options)
 
-    def shuffled(self, batch_size: int, batches: int | None) -> DataLoader[Item]:
+    def shuffled(self, batch_size: int, batches: int | None, **options: Any) -> DataLoader[Item]:
         """An epoch of so many random batches, or one pass. Ranks share it."""
         sampler = Shuffled(len(self), batch_size * batches if batches else len(self))
-        return self.loader(batch_size=batch_size, sampler=sampler)
+        return self.loader(batch_size=batch_size, sampler=sampler, **options)
+
+
+class Loader(DataLoader[Item]):
+    """Its workers start only once an epoch has begun, whose seed then decides its order."""
+
+    def __iter__(self) -> Any:
+        assert self.generator is not None
+        self.generator.manual_seed(torch.initial_seed())
+        yield from super().__iter__()
 
 
 class Shuffled(Sampler[int]):
-    """It draws only once an epoch has begun, so that the epoch's seed decides the order."""
-
     def __init__(self, size: int, samples: int) -> None:
         self.size, self.samples = size, samples
 

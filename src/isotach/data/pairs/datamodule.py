@@ -1,6 +1,6 @@
 """The LightningDataModules for paired samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,8 @@ import torch
 import xarray as xr
 from torch.utils.data import DataLoader
 
-from isotach.data.datamodule import PERIOD_NAMES, Conformable
+from isotach.data.base import DataModule
+from isotach.data.datamodule import PERIOD_NAMES
 from isotach.data.fingerprint import checksums, fingerprint
 from isotach.data.grids.source import as_fields
 from isotach.data.layout import Channel
@@ -19,27 +20,39 @@ from isotach.data.pairs.splits import FOLDS, linked_storms, split_groups
 from isotach.data.pairs.summary import COORDINATES, PairSummary, Ranges
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.simulated.storms import cached_storms
+from isotach.data.state_fitting import fit_bounds, stated_bounds
 from isotach.data.typhoon.images import INFRARED
-from isotach.errors import InputError, listing, require_between, require_choice, require_count
+from isotach.errors import (
+    InputError,
+    as_names,
+    listing,
+    require_between,
+    require_choice,
+    require_count,
+)
 from isotach.files import Source
 from isotach.progress import tracked
 
+BATCH_SIZES = {"cpu": 8, "cuda": 32}
 MOST_VALIDATION_SAMPLES = 192
 FINGERPRINTED_SAMPLES = 2048
 
 
-class PairsBase(Conformable[PairSummary]):
+class PairsBase(DataModule[PairSummary]):
     """Loaders and scaling for any source of pairs."""
 
-    def __init__(self, batch_size: int, epoch_batches: int | None) -> None:
-        super().__init__()
-        require_count("data.batch_size", batch_size)
-        if epoch_batches is not None:
-            require_count("data.epoch_batches", epoch_batches)
-        self.batch_size, self.epoch_batches = batch_size, epoch_batches
+    def __init__(self, batch_size: int | None, epoch_batches: int | None, **loading: Any) -> None:
+        super().__init__(**loading)
+        for name, count in {"batch_size": batch_size, "epoch_batches": epoch_batches}.items():
+            require_count(f"data.{name}", 1 if count is None else count)
+        self._batch_size, self.epoch_batches = batch_size, epoch_batches
 
-    @cached_property
-    def summary(self) -> PairSummary:
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size or BATCH_SIZES.get(self.device.type, BATCH_SIZES["cpu"])
+
+    @property
+    def in_memory(self) -> bool:
         raise NotImplementedError
 
     @property
@@ -50,9 +63,6 @@ class PairsBase(Conformable[PairSummary]):
         raise NotImplementedError
 
     def describe(self) -> dict[str, str]:
-        raise NotImplementedError
-
-    def require_unseen(self, period: str) -> None:
         raise NotImplementedError
 
     def fingerprints(self, period: str, cases: int | None) -> dict[str, str]:
@@ -70,18 +80,26 @@ class PairsBase(Conformable[PairSummary]):
         }
 
     def ranges(self, inputs: Sequence[Channel], targets: Sequence[Channel]) -> list[Ranges]:
-        return [
-            Ranges.fit((pairs[side] for pairs in self.pairs("train").blocks()), channels)
-            for side, channels in enumerate((inputs, targets))
-        ]
+        blocks = (torch.cat(pairs[:2], 1) for pairs in self.pairs("train").blocks())
+        both = Ranges.fit(blocks, [*inputs, *targets])
+        return [both.part(slice(len(inputs))), both.part(slice(len(inputs), None))]
 
     def train_dataloader(self) -> DataLoader[Pairs]:
-        return self.pairs("train").shuffled(self.batch_size, self.epoch_batches)
+        loading = self.loader_options(self.served.in_memory)
+        return self.served.pairs("train").shuffled(self.batch_size, self.epoch_batches, **loading)
 
     def val_dataloader(self) -> DataLoader[Pairs]:
-        pairs = self.pairs("val")
+        pairs, loading = self.served.pairs("val"), self.loader_options(self.served.in_memory)
         chosen = np.random.default_rng(0).permutation(len(pairs))[:MOST_VALIDATION_SAMPLES]
-        return pairs.loader(batch_size=self.batch_size, sampler=chosen.tolist())
+        return pairs.loader(batch_size=self.batch_size, sampler=chosen.tolist(), **loading)
+
+    def test_dataloader(self) -> DataLoader[Pairs]:
+        return self.served.pairs("test").scoring_loader(
+            **self.loader_options(self.served.in_memory)
+        )
+
+    def predict_dataloader(self) -> DataLoader[Pairs]:
+        return self.test_dataloader()
 
 
 class PairsDataModule(PairsBase):
@@ -95,6 +113,7 @@ class PairsDataModule(PairsBase):
         fold, split_seed: Which fifth is the test, and the order that is cut into fifths.
         augment: The inputs that the paper's augmentations apply to; by default `infrared`.
         mirror_south: Show southern samples as their northern mirror image.
+        bounds: Of the targets, as for `FieldsDataModule`.
         epoch_batches: Random batches in an epoch; with None an epoch is one pass.
     """
 
@@ -109,18 +128,29 @@ class PairsDataModule(PairsBase):
         split_seed: int = 0,
         augment: Sequence[str] | None = None,
         mirror_south: bool = False,
-        batch_size: int = 8,
+        bounds: Mapping[str, Sequence[float | None]] | None = None,
+        batch_size: int | None = None,
         epoch_batches: int | None = 100,
         memory_gb: float = 2.0,
+        **loading: Any,
     ) -> None:
-        super().__init__(batch_size, epoch_batches)
+        super().__init__(batch_size, epoch_batches, **loading)
+        self.bounds = bounds
         require_choice("split", split, ("storm", "frame"))
         require_choice("fold", fold, range(FOLDS))
         require_count("data.split_seed", split_seed, least=0)
         require_between("data.memory_gb", memory_gb, 0, np.inf)
         self.path, self.memory_gb, self.mirror_south = path, memory_gb, mirror_south
-        self.inputs, self.targets, self.augment = map(_names, (inputs, targets, augment))
+        self.inputs, self.targets, self.augment = map(as_names, (inputs, targets, augment))
         self.split: dict[str, Any] = {"by": split, "fold": fold, "seed": split_seed}
+
+    @property
+    def sources(self) -> list[Any]:
+        return [self.path]
+
+    @property
+    def in_memory(self) -> bool:
+        return bool(self.channels and self.samples.held)
 
     @cached_property
     def samples(self) -> Samples:
@@ -128,7 +158,9 @@ class PairsDataModule(PairsBase):
         if (trained := self.trained_on) is None:
             samples = Samples(fields, self.mirror_south)
         else:
-            samples = Samples.like(trained, fields, trained.inputs + trained.targets)
+            samples = Samples.like(
+                trained, fields, trained.inputs + trained.targets, self.fine_tunes
+            )
         for name in ("storm_id", "time"):
             if name not in fields.variables or fields[name].dims != ("sample",):
                 raise InputError(f"Each sample needs a {name}; the data has: {listing(fields)}.")
@@ -144,6 +176,8 @@ class PairsDataModule(PairsBase):
                 if asked is not None and set(asked) != (labels := {c.label for c in own}):
                     raise InputError(f"The model has {listing(labels)}, not {listing(asked)}.")
         samples.hold(inputs + targets, self.memory_gb * 2**30)
+        samples.require_plausible(inputs, trained.input_ranges if trained else None)
+        samples.require_plausible(targets, trained.target_ranges if trained else None)
         for block in tracked(samples.blocks(len(targets)), "Reading"):
             if (holes := samples.read(targets, block).isnan().any((2, 3)).nonzero()).numel():
                 sample, target = holes[0].tolist()
@@ -173,19 +207,21 @@ class PairsDataModule(PairsBase):
     @cached_property
     def periods(self) -> dict[str, np.ndarray]:
         """Positions of each period, by storm and time. A trained model brings its own split."""
-        fields = self.samples.fields
-        split = self.split if self.trained_on is None else self.trained_on.split
-        storms = fields.storm_id.values.astype(str)
+        fields, trained = self.samples.fields, self.trained_on
+        split = self.split if trained is None or self.fine_tunes else trained.split
+        by, storms = (trained or self).split["by"], fields.storm_id.values.astype(str)
         times = np.unique(fields.time.values, return_inverse=True)[1]
-        order = np.lexsort((times, storms))
-        if self.trained_on is not None and self.simulated == self.trained_on.simulated:
-            keys = self._keys(split["by"])[order]
-            periods = {name: order[np.isin(keys, split[name])] for name in ("train", "val")}
-            return periods | {"test": order[~np.isin(keys, split["train"] + split["val"])]}
-        scenes = np.column_stack([times, self.samples.lat.min(1), self.samples.lon.min(1)])
-        groups = linked_storms(storms, scenes) if split["by"] == "storm" else np.argsort(order)
-        periods = split_groups(groups[order], split["fold"], split["seed"])
-        return {name: order[index] for name, index in periods.items()}
+        order, period = np.lexsort((times, storms)), np.full(len(storms), "test", object)
+        knows_them = trained is not None and self.simulated == trained.simulated
+        if self.fine_tunes or not knows_them:
+            scenes = np.column_stack([times, self.samples.lat.min(1), self.samples.lon.min(1)])
+            groups = linked_storms(storms, scenes) if by == "storm" else np.argsort(order)
+            for name, index in split_groups(groups[order], split["fold"], split["seed"]).items():
+                period[order[index]] = name
+        if trained is not None and knows_them:  # a storm stays where the model has had it
+            for name in ("val", "train"):
+                period[np.isin(self._keys(by), trained.split[name])] = name
+        return {name: order[period[order] == name] for name in PERIOD_NAMES}
 
     def _keys(self, by: str) -> np.ndarray:
         storms, times = (self.samples.fields[k].values.astype(str) for k in ("storm_id", "time"))
@@ -205,7 +241,13 @@ class PairsDataModule(PairsBase):
 
     @cached_property
     def summary(self) -> PairSummary:
-        samples, train, keys = self.samples, self.pairs("train"), self._keys(self.split["by"])
+        samples, train, by = (
+            self.samples,
+            self.pairs("train"),
+            (self.trained_on or self).split["by"],
+        )
+        keys, targets = self._keys(by), self.channels[1]
+        stated = stated_bounds(targets, self.bounds or {})
         fitted = {name: np.unique(keys[self.periods[name]]).tolist() for name in ("train", "val")}
         box = {}
         if samples.all_on(grid := samples.grid(0)):
@@ -221,9 +263,10 @@ class PairsDataModule(PairsBase):
             spacing=samples.spacing,
             samples=len(train),
             simulated=self.simulated,
-            split=self.split | fitted,
+            split=self.split | fitted | {"by": by},
             mirror_south=self.mirror_south,
             box=box,
+            bounds=fit_bounds((pairs.targets for pairs in train.blocks()), targets, stated),
         )
 
     def describe(self) -> dict[str, str]:
@@ -240,13 +283,9 @@ class PairsDataModule(PairsBase):
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         names = [INFRARED] if self.augment is None else self.augment
-        chosen = [k for k, channel in enumerate(self.channels[0]) if channel.label in names]
+        chosen = [k for k, channel in enumerate(self.served.channels[0]) if channel.label in names]
         if chosen and self.trainer is not None and self.trainer.training:
-            ranges = self.summary.input_ranges
+            ranges = self.served.summary.input_ranges
             span = (ranges.tensor("high") - ranges.tensor("low"))[chosen].to(batch.inputs)
             batch.inputs[:, chosen] = augment(batch.inputs[:, chosen], span)
         return batch
-
-
-def _names(names: Sequence[str] | None) -> list[str] | None:
-    return None if names is None else list(dict.fromkeys(np.ravel(np.asarray(names)).tolist()))

@@ -95,7 +95,7 @@ class GapsDataModule(PairsBase):
         *,
         patch: int = 64,
         patches: int = 256,
-        batch_size: int = 8,
+        batch_size: int | None = None,
         epoch_batches: int = 100,
         variables: Sequence[str] | None = None,
         levels: Sequence[float] | None = None,
@@ -103,20 +103,32 @@ class GapsDataModule(PairsBase):
         val_from: str | None = None,
         test_from: str | None = None,
         memory_gb: float = 2.0,
+        **loading: Any,
     ) -> None:
-        super().__init__(batch_size, epoch_batches)
+        super().__init__(batch_size, epoch_batches, **loading)
         require_count("data.patch", patch, least=SMALLEST_SIDE)
         require_count("data.patches", patches)
         self.patch, self.patches = patch, patches
         chosen: dict[str, Any] = {"variables": variables, "levels": levels, "box": box}
         dates: dict[str, Any] = {"val_from": val_from, "test_from": test_from}
-        self.source = FieldsDataModule(path, memory_gb=memory_gb, **chosen, **dates)
+        self.source = FieldsDataModule(path, static=[], memory_gb=memory_gb, **chosen, **dates)
 
     @cached_property
     def fields(self) -> FieldsDataModule:
-        if self.trained_on is None:
-            return self.source
-        return self.source.conformed_to(fields_summary(self.trained_on))
+        fields = self.source
+        if self.trained_on is not None:
+            adapted = fields.continuing if self.fine_tunes else fields.conformed_to
+            fields = adapted(fields_summary(self.trained_on))
+        fields.record.require_whole("learning or scoring how to fill gaps")
+        return fields
+
+    @property
+    def sources(self) -> list[Any]:
+        return self.source.sources
+
+    @property
+    def in_memory(self) -> bool:
+        return self.fields.record.in_memory is not None
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -124,7 +136,7 @@ class GapsDataModule(PairsBase):
         if min(rows, columns) < SMALLEST_SIDE:
             raise InputError(f"The grid ({self.fields.grid}) is too small; the least is 8×8.")
         own = min(self.patch, rows), min(self.patch, columns)
-        return own if self.trained_on is None else self.trained_on.shape
+        return own if self.trained_on is None or self.fine_tunes else self.trained_on.shape
 
     @property
     def simulated(self) -> bool:
@@ -154,6 +166,7 @@ class GapsDataModule(PairsBase):
             simulated=self.simulated,
             split=self.fields.summary.to_plain(),
             fills_gaps=True,
+            bounds=(self.fields.state.low, self.fields.state.high),
         )
 
     def describe(self) -> dict[str, str]:

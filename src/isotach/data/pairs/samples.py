@@ -1,22 +1,27 @@
 """A file of paired samples as tensors, held in memory or read from disk on demand."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from isotach.data.layout import Channel, kept_attributes
-from isotach.data.pairs.summary import COORDINATES, PairSummary, is_component
+from isotach.data.pairs.summary import COORDINATES, PairSummary, Ranges
+from isotach.data.plausibility import require_plausible
 from isotach.data.record import BLOCK_BYTES
+from isotach.data.state import mirror_signs
+from isotach.data.times import to_seconds
 from isotach.data.translation import translated
 from isotach.data.windows import Batches
 from isotach.errors import InputError, listing, require_choice
-from isotach.geo.grid import SAME_DEGREE, Grid
+from isotach.geo.grid import Grid
 
 SMALLEST_SIDE = 8
+PIXELS_PER_BATCH = 2**15  # in scoring
 
 
 class Pairs(NamedTuple):
@@ -44,9 +49,16 @@ class PairSet(Batches[Pairs]):
 
     def blocks(self, most: int | None = None) -> Iterator[Pairs]:
         """All samples in order, or at most so many, evenly spaced."""
-        chosen = np.linspace(0, len(self) - 1, min(most or len(self), len(self))).round()
+        chosen = self.evenly_spaced(most).tolist()
         for start in range(0, len(chosen), 32):
-            yield self.__getitems__(chosen[start : start + 32].astype(int).tolist())
+            yield self.__getitems__(chosen[start : start + 32])
+
+    def evenly_spaced(self, most: int | None) -> np.ndarray:
+        return np.linspace(0, len(self) - 1, min(most or len(self), len(self))).round().astype(int)
+
+    def scoring_loader(self, most: int | None = None, **options: Any) -> DataLoader[Pairs]:
+        size = max(1, PIXELS_PER_BATCH // self.__getitems__([0]).targets[0, 0].numel())
+        return self.loader(batch_size=size, sampler=self.evenly_spaced(most).tolist(), **options)
 
 
 def row_areas(lat: np.ndarray) -> Tensor:
@@ -104,8 +116,8 @@ class Samples:
         return Grid(np.sort(self.lat[sample]), np.sort(self.lon[sample]))
 
     def all_on(self, grid: Grid) -> bool:
-        apart = np.sort(self.lat) - grid.lat, (np.sort(self.lon) - grid.lon + 180) % 360 - 180
-        return all(abs(degrees).max() < SAME_DEGREE for degrees in apart)
+        distinct = np.unique(np.hstack([self.lat, self.lon]), axis=0, return_index=True)[1]
+        return all(grid.matches(self.grid(sample)) for sample in distinct)
 
     def channel(self, name: str) -> Channel:
         require_choice("variable", name, [*self.variables, *COORDINATES])
@@ -113,10 +125,17 @@ class Samples:
         return Channel(name, None, name, attrs or kept_attributes(self.fields[name]))
 
     @classmethod
-    def like(cls, trained: PairSummary, fields: xr.Dataset, channels: Sequence[Channel]) -> Self:
+    def like(
+        cls,
+        trained: PairSummary,
+        fields: xr.Dataset,
+        channels: Sequence[Channel],
+        any_pixels: bool = False,
+    ) -> Self:
         """`fields` in the terms of a trained model, if they are on its pixels."""
         gridded = [channel for channel in channels if channel.variable not in COORDINATES]
-        cls(fields)._require_pixels_of(trained)
+        if not any_pixels:
+            cls(fields)._require_pixels_of(trained)
         return cls(translated(fields, gridded), trained.mirror_south)
 
     def _require_pixels_of(self, trained: PairSummary) -> None:
@@ -126,7 +145,7 @@ class Samples:
                 for x in (self, trained)
             )
             raise InputError(f"The model takes samples of {ours}; the data has {theirs}.")
-        if trained.box and not self.all_on(grid := box_grid(trained)):
+        if trained.box and not self.all_on(grid := trained.grid):
             raise InputError(f"The model is for the box {grid}; the data is on {self.grid(0)}.")
 
     def hold(self, channels: Sequence[Channel], memory_bytes: float) -> None:
@@ -137,6 +156,18 @@ class Samples:
     def blocks(self, channels: int) -> list[np.ndarray]:
         size = max(1, BLOCK_BYTES // (4 * channels * int(np.prod(self.shape))))
         return np.split(np.arange(len(self)), range(size, len(self), size))
+
+    def require_plausible(self, channels: Sequence[Channel], trained: Ranges | None = None) -> None:
+        time = self.fields.variables.get("time")
+        is_dated = time is not None and time.dims == ("sample",) and time.dtype.kind == "M"
+        for k, channel in enumerate(channels):
+            climate = ([trained.mean[k]], [trained.std[k]]) if trained else ()
+            for block in () if channel.variable in COORDINATES else self.blocks(1):
+                values = self._values(channel.variable, block)[:, None]
+                places = self.lat[block, :, None], self.lon[block, None]
+                times = to_seconds(self.fields.time.values[block]) if is_dated else None
+                finite = np.where(np.isinf(values), np.nan, values)
+                require_plausible(finite, [channel], *places, times, *climate)
 
     def read(self, channels: Sequence[Channel], index: np.ndarray) -> Tensor:
         """(len(index), channel, y, x)."""
@@ -153,13 +184,8 @@ class Samples:
         return fields * self.signs(channels, index)
 
     def signs(self, channels: Sequence[Channel], index: np.ndarray) -> Tensor:
-        odd = [
-            channel.variable == "lat"
-            or is_component(channel, "northward")
-            or "vorticity" in channel.attrs.get("standard_name", "")
-            for channel in channels
-        ]
-        return torch.from_numpy(1 - 2 * np.outer(self.mirrored[index], odd))[..., None, None]
+        signs = np.where(self.mirrored[index, None], mirror_signs(list(channels)), 1)
+        return torch.from_numpy(signs)[..., None, None]
 
     def _values(self, name: str, index: np.ndarray | slice) -> np.ndarray:
         if name in self.held:
@@ -172,10 +198,6 @@ class Samples:
             return chosen.values.astype(np.float32)
         except (OSError, RuntimeError) as error:
             raise InputError(f"{name} cannot be read: {error}") from error
-
-
-def box_grid(summary: PairSummary) -> Grid:
-    return Grid(summary.box["lat"].numpy(), summary.box["lon"].numpy())
 
 
 class StoredPairs(PairSet):

@@ -1,14 +1,16 @@
 """What a retrieval model remembers of its data."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from isotach.data.layout import Channel
+from isotach.data.state import is_component
 from isotach.errors import InputError
+from isotach.geo.grid import Grid
 
 COORDINATES = {"lat": "degrees_north", "lon": "degrees_east"}  # may be inputs, like any variable
 
@@ -44,6 +46,9 @@ class Ranges:
         slope = torch.maximum((slopes / pairs.clamp(min=1)).sqrt(), 1e-4 * std)
         return cls(*(x.tolist() for x in (low, high.where(varies, low + 1), mean, std, slope)))
 
+    def part(self, channels: slice) -> Self:
+        return type(self)(*(values[channels] for values in vars(self).values()))
+
     def tensor(self, name: str) -> Tensor:
         return torch.tensor(getattr(self, name))[:, None, None]
 
@@ -63,6 +68,7 @@ class PairSummary:
     mirror_south: bool = False
     # If all samples share one box: its lat and lon, and each target's mean field.
     box: dict[str, Tensor] = field(default_factory=dict)
+    bounds: tuple[list[float], ...] = ()  # the targets' lower and upper ones
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
@@ -75,17 +81,41 @@ class PairSummary:
             built[f"{side}_ranges"] = Ranges(**plain[f"{side}_ranges"])
         return cls(**plain | built)
 
+    def continued_on(self, other: "PairSummary") -> Self:
+        """After fine-tuning on the data of `other`. The scaling stays, as the weights expect it."""
+        if self.box and not other.box:
+            raise InputError("The model is for one fixed box, and these samples share none.")
+        split = other.split
+        if not self.fills_gaps and self.simulated == other.simulated:
+            split = split | {k: sorted({*self.split[k], *split[k]}) for k in ("train", "val")}
+        box = other.box if self.box and not self.fits(other) else self.box
+        return replace(
+            self,
+            shape=other.shape,
+            spacing=other.spacing,
+            simulated=other.simulated,
+            split=split,
+            box=box,
+        )
+
+    def fits(self, other: "PairSummary") -> bool:
+        """Whether a model of this data has the shapes and the box for that of `other`."""
+        return self.shape == other.shape and (not self.box or self.grid.matches(other.grid))
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.box["lat"].numpy(), self.box["lon"].numpy())
+
     @property
     def wind(self) -> list[int]:
         """The positions of the eastward and northward wind among the targets, if both are there."""
         parts = [
-            [k for k, channel in enumerate(self.targets) if is_component(channel, direction)]
+            [
+                k
+                for k, channel in enumerate(self.targets)
+                if is_component(channel, direction)
+                and channel.attrs.get("standard_name", "wind").endswith("wind")
+            ]
             for direction in ("eastward", "northward")
         ]
         return [parts[0][0], parts[1][0]] if all(parts) else []
-
-
-def is_component(channel: Channel, direction: str) -> bool:
-    letter = {"eastward": "u", "northward": "v"}[direction]
-    names = letter, f"{letter}10", f"10{letter}", f"{letter}100", f"{letter}wnd", f"{letter}as"
-    return channel.attrs.get("standard_name") == f"{direction}_wind" or channel.variable in names

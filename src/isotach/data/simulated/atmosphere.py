@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from platformdirs import user_cache_path
 
+from isotach.data.meaning import GRAVITY
 from isotach.data.simulated.quasi_geostrophic import MEAN_WIND, WIDTH, Channel
 from isotach.data.times import DAY, HOUR, YEAR, to_datetimes, to_seconds
 from isotach.files import written_whole
@@ -15,7 +16,7 @@ from isotach.progress import tracked
 SIMULATED = "isotach_simulated"  # the attribute that marks simulated files
 RECIPE = 1  # raise this when the simulation changes, so that stale caches are passed over
 ROWS, COLUMNS, STEP, SPIN_UP_DAYS = 24, 64, 6 * HOUR, 60
-CORIOLIS, GRAVITY, DENSITY = 1e-4, 9.80665, 1.2
+CORIOLIS, DENSITY = 1e-4, 1.2
 
 
 def cached(name: str, simulate: Callable[[], xr.Dataset]) -> Path:

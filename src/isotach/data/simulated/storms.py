@@ -4,6 +4,7 @@ The image hints at strength, size and motion, but does not determine them. It sh
 the surrounding flow or of the gusts.
 """
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,7 @@ def simulate_storms(storms: int = 300, seed: int = 0) -> xr.Dataset:
     return pairs.assign_attrs({"title": "Simulated tropical storms", SIMULATED: "true"})
 
 
+@cache
 def _terrain() -> tuple[np.ndarray, np.ndarray]:
     """The share of land, and the height in metres."""
     island = (PLACES + 12 + 22j) * np.exp(0.33j)

@@ -1,0 +1,134 @@
+"""Find the description of the state from a user's settings, the file and the training period."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from isotach.data.grids.fields import gridded_variables, static_variables
+from isotach.data.layout import Channel, Layout, kept_attributes
+from isotach.data.plausibility import require_plausible
+from isotach.data.record import Record
+from isotach.data.state import DIAGNOSTIC, FORCING, PROGNOSTIC, rim
+from isotach.errors import InputError, require_choice, require_count
+from isotach.geo.grid import Grid
+
+NEVER_NEGATIVE = re.compile(  # CF standard names
+    r"(?!.*(tendency|anomaly|minus|change))"
+    r".*(precipitation|rainfall|snowfall|snow_(amount|thickness)|humidity|mixing_ratio"
+    r"|mass_(fraction|content)|area_fraction|wind_speed|visibility)"
+)
+WHOLE_AREA = {"1": 1.0, "(0 - 1)": 1.0, "%": 100.0}  # by the units of a fraction
+PILED_UP = 0.02  # the share of values at zero that shows a bound
+ROUNDING = 1e-4  # of the largest value: packed files hold zero no more exactly
+
+
+def roles_of(layout: Layout, forcing: Sequence[str], diagnostic: Sequence[str]) -> list[str]:
+    roles = [PROGNOSTIC] * len(layout.channels)
+    for role, names in ((FORCING, forcing), (DIAGNOSTIC, diagnostic)):
+        for k in (k for name in names for k in _channels_named(layout.channels, role, name)):
+            if roles[k] != PROGNOSTIC:
+                raise InputError(f"{layout.labels[k]} cannot be both forcing and diagnostic.")
+            roles[k] = role
+    if set(roles) == {FORCING}:
+        raise InputError("Every variable is forcing, so there is nothing to predict.")
+    return roles
+
+
+def stated_bounds(
+    channels: Sequence[Channel], bounds: Mapping[str, Any]
+) -> dict[int, tuple[float, float]]:
+    stated: dict[int, tuple[float, float]] = {}
+    for name, pair in bounds.items():
+        try:
+            low, high = pair
+            low, high = (
+                float(-math.inf if low is None else low),
+                float(math.inf if high is None else high),
+            )
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not low < high:
+            raise InputError(f"data.bounds needs [low,high] for {name}, such as [0,null]: {pair}.")
+        stated |= dict.fromkeys(_channels_named(channels, "bounded", name), (low, high))
+    return stated
+
+
+def _channels_named(channels: Sequence[Channel], kind: str, name: str) -> list[int]:
+    require_choice(
+        f"{kind} variable", name, dict.fromkeys(x for c in channels for x in (c.variable, c.label))
+    )
+    return [k for k, c in enumerate(channels) if name in (c.variable, c.label)]
+
+
+def masks_of(record: Record, period: np.ndarray) -> dict[int, Tensor]:
+    """For each channel that has holes, where it exists at some time of `period`."""
+    if not (holed := np.flatnonzero(record.has_holes).tolist()):
+        return {}
+    parts = [record[block][:, holed].isfinite().any(0) for block in record.blocks(period)]
+    return dict(zip(holed, map(torch.clone, torch.stack(parts).any(0)), strict=True))
+
+
+def fit_bounds(
+    blocks: Iterable[Tensor], channels: Sequence[Channel], stated: Mapping[int, tuple[float, float]]
+) -> tuple[list[float], list[float]]:
+    """The lower and the upper bounds, from training data in blocks of (time, channel, y, x)."""
+    lowest, highest, at_zero = [], [], []
+    for fields in map(np.asarray, blocks):
+        lowest.append(np.fmin.reduce(fields, (0, 2, 3)))
+        highest.append(np.fmax.reduce(fields, (0, 2, 3)))
+        at_zero.append((abs(fields) <= ROUNDING * highest[-1][:, None, None]).mean((0, 2, 3)))
+    figures = zip(channels, np.min(lowest, 0), np.max(highest, 0), np.mean(at_zero, 0), strict=True)
+    bounds = [stated.get(k) or _bounds(*one) for k, one in enumerate(figures)]
+    return [low for low, _ in bounds], [high for _, high in bounds]
+
+
+def _bounds(channel: Channel, lowest: float, highest: float, at_zero: float) -> tuple[float, float]:
+    name = channel.attrs.get("standard_name", "")
+    is_named = (
+        NEVER_NEGATIVE.match(name) and lowest >= -0.05 * highest
+    )  # models undershoot a little
+    if not is_named and not (at_zero >= PILED_UP and highest > 0 and lowest >= -ROUNDING * highest):
+        return -math.inf, math.inf
+    whole = WHOLE_AREA.get(channel.units, math.inf) if "area_fraction" in name else math.inf
+    return 0.0, whole if highest <= 1.01 * whole else math.inf
+
+
+def static_maps(fields: xr.Dataset, names: Sequence[str] | None) -> dict[str, Tensor]:
+    """By default every map of numbers that has no time. Of any other, its first time."""
+    timeless = [name for name in static_variables(fields) if fields[name].dtype.kind in "biuf"]
+    maps = {}
+    for name in timeless if names is None else names:
+        require_choice("static variable", name, [*timeless, *gridded_variables(fields)])
+        field = fields[name].isel(time=0, missing_dims="ignore").squeeze()
+        if set(field.dims) != {"lat", "lon"}:
+            raise InputError(
+                f"The static variable {name} must be one map, not {dict(field.sizes)}."
+            )
+        values = field.transpose("lat", "lon").values.astype(np.float32)
+        channel = Channel(name, None, name, kept_attributes(field))
+        require_plausible(values[None, None], [channel], fields.lat.values, fields.lon.values, None)
+        maps[name] = torch.from_numpy(values.copy())
+    return maps
+
+
+def static_scaling(maps: Mapping[str, Tensor]) -> dict[str, list[float]]:
+    known = {name: x[x.isfinite()].double() for name, x in maps.items()}
+    return {
+        name: [float(x.mean()), float(x.std().nan_to_num()) or 1.0] for name, x in known.items()
+    }
+
+
+def require_boundary(grid: Grid, cells: int) -> None:
+    require_count("data.boundary_cells", cells, least=0)
+    if cells and not rim(grid, cells).any():
+        raise InputError(
+            "A global grid has no boundary. Cut a data.box, or leave boundary_cells out."
+        )
+    if rim(grid, cells).all():
+        raise InputError(f"data.boundary_cells={cells} leaves nothing inside of {grid}.")
