@@ -1,4 +1,8 @@
-"""Muon (Jordan et al. 2024) for convolution kernels, which torch's own does not take."""
+"""Muon (Jordan et al. 2024) for convolution kernels, which torch's own does not take.
+
+timm's always works in bfloat16. On a CPU that lacks it, a step for the default U-Net took 134 ms
+there and 11 ms here.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +27,7 @@ class Muon(torch.optim.AdamW):
             {"params": list(learned.values())},
             {"params": kernels, "lr": RATE_FACTOR * lr},
         ]
-        super().__init__(groups, lr, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True)
+        super().__init__(groups, lr, betas=(0.9, 0.98), weight_decay=weight_decay)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None

@@ -1,18 +1,20 @@
-"""What every model that learns by gradient shares."""
+"""Parts of training: bfloat16, dropout, the best weights and averaged weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Timer
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from isotach.errors import InputError, require_count
-
-WARM_UP = 0.03  # share of training
+from isotach.nn.schedule import WARM_UP, share_done  # noqa: F401
+from isotach.precision import without_tf32
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -22,8 +24,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def in_bfloat16(device: torch.device, wanted: bool = True) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, wanted and has_fast_bfloat16(device))
+@contextmanager
+def in_bfloat16(device: torch.device, wanted: bool = True) -> Iterator[None]:
+    """Where it is not wanted or not fast, the Trainer's precision holds: by default, float32."""
+    fast = wanted and has_fast_bfloat16(device)
+    with torch.autocast(device.type, torch.bfloat16) if fast else without_tf32():
+        yield
 
 
 def dropped(x: Tensor, share: float) -> Tensor:
@@ -45,96 +51,50 @@ def set_learning_rates(optimizer: torch.optim.Optimizer, done: float, decay: flo
         group["lr"] = peak * max(0, min(done / WARM_UP + 0.01, 1, (1 - done) / decay))
 
 
-def share_done(trainer: Trainer) -> float:
-    """How far training has come, from 0 to 1, by whichever of its limits is nearest."""
-    done = trainer.global_step / max(trainer.estimated_stepping_batches, 1)
-    for timer in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
-            spent = timer.time_elapsed() / (timer.time_elapsed() + left)
-            done = max(done, trainer.strategy.broadcast(spent))  # ranks must agree
-    return min(done, 1.0)
-
-
+@dataclass
 class BestWeights:
-    """Remembers a module's weights at its lowest validation loss."""
+    """A module's weights at its lowest validation loss.
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module, self.loss, self.checks_since = module, math.inf, 0
-        self.weights: dict[str, Tensor] | None = None
-
-    def check(self, loss: float) -> None:
-        self.checks_since += 1
-        if loss < self.loss:
-            self.loss, self.checks_since = loss, 0
-            self.weights = deepcopy(self.module.state_dict())
-
-    def restore(self) -> None:
-        if self.weights is not None:
-            self.module.load_state_dict(self.weights)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "module"}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
-
-class Scheduled(LightningModule):
-    """Adam with clipping and a falling rate. It ends with the weights of its lowest `val_loss`.
-
-    A subclass saves the hyperparameter `learning_rate`.
+    They stay in memory, where a ModelCheckpoint takes MEASURED, and needs a folder.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.best = BestWeights(self)
+    loss: float = math.inf
+    checks_since: int = 0
+    weights: dict[str, Tensor] | None = None
 
-    def share_of_schedule(self) -> float:
-        return share_done(self.trainer)
+    def check(self, module: nn.Module, loss: float) -> None:
+        self.checks_since += 1
+        if loss < self.loss:
+            self.loss, self.checks_since, self.weights = loss, 0, deepcopy(module.state_dict())
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(
-            self.parameters(),
-            self.hparams["learning_rate"],
-            betas=(0.9, 0.98),
-            fused=True,
-        )
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
-        set_learning_rates(optimizer, self.share_of_schedule(), decay=0.7)
-
-    def on_validation_end(self) -> None:
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self.best.check(float(self.trainer.callback_metrics["val_loss"]))
-
-    def on_train_end(self) -> None:
-        self.best.restore()
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["best"] = self.best.state_dict()
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.best.load_state_dict(checkpoint["best"])
+    def restore(self, module: nn.Module) -> None:
+        if self.weights is not None:
+            module.load_state_dict(self.weights)
 
 
 class Averaged(nn.Module):
-    """Trains a network, and predicts with a moving average of its weights."""
-
-    updates: Tensor
+    """Trains a network, and predicts with a moving average of its weights over `memory` steps."""
 
     def __init__(self, network: nn.Module, memory: int = 200) -> None:
         super().__init__()
-        self.live, self.average = network, deepcopy(network).requires_grad_(False)
-        self.memory = memory  # steps
-        self.register_buffer("updates", torch.tensor(0))
+        average = AveragedModel(network, multi_avg_fn=partial(_move_average, memory=memory))
+        self.live, self.average = network, average.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.live(x) if self.training else self.average(x)
 
-    @torch.no_grad()
     def update(self) -> None:
-        self.updates += 1
-        weight = max(1 / self.memory, 9 / (8 + int(self.updates)))
-        torch._foreach_lerp_(list(self.average.parameters()), list(self.live.parameters()), weight)
+        self.average.update_parameters(self.live)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        if prefix + "updates" in state:  # format 1
+            for name in [name for name in state if name.startswith(prefix + "average.")]:
+                state[name.replace(prefix + "average.", prefix + "average.module.")] = state.pop(
+                    name
+                )
+            state[prefix + "average.n_averaged"] = state.pop(prefix + "updates")
+        super()._load_from_state_dict(state, prefix, *others)
+
+
+def _move_average(averages: Any, weights: Any, count: Any, memory: int) -> None:
+    torch._foreach_lerp_(averages, weights, max(1 / memory, 9 / (9 + int(count))))
