@@ -40,8 +40,8 @@ def test_scores_match_numpy_on_the_predicted_fields(trained, lead):
     def mean(x):
         return (x * weights).sum((1, 2)) / weights.sum()
 
-    rivals = {"unet": np.stack(own), "persistence": values[starts], "climatology": normal}
-    for name, predicted in rivals.items():
+    compared = {"unet": np.stack(own), "persistence": values[starts], "climatology": normal}
+    for name, predicted in compared.items():
         anomaly = predicted - normal
         size = np.sqrt(mean(anomaly**2) * mean(truth**2))
         expected = {
@@ -128,12 +128,12 @@ def test_each_thesis_network_stops_early_and_keeps_its_best_weights(tmp_path):
     with quiet_trainer({"max_epochs": 100, "accelerator": "cpu"}, "") as trainer:
         trainer.fit(model, data)
     assert trainer.current_epoch < 100
-    assert [best.checks_since for best in model.best] == [2] * 4
+    assert [best.checks_since for best in model.bests] == [2] * 4
     checkpoint.save(model, tmp_path / "model.ckpt")
     fields, times = next(iter(data.val_dataloader()))
     with torch.no_grad():
         error = isotach.load(tmp_path)(fields[:, 0], times[:, 0]) - fields[:, 1]
-    for hour, best in enumerate(model.best):
+    for hour, best in enumerate(model.bests):
         own = error[times[:, 0] // HOUR % 24 == 6 * hour] / model.std
         assert own.square().mean() == pytest.approx(best.loss, rel=1e-3)
 

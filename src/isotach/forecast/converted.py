@@ -6,6 +6,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from isotach.data.datamodule import FieldsDataModule
 from isotach.data.summary import Scaling
 from isotach.data.translation import in_their_terms
 from isotach.forecast.transition import TransitionModel
@@ -22,7 +23,10 @@ class Converted(TransitionModel):
             list(vars(model.summary.scaling).values()), dtype=torch.float64
         )
         scaling = Scaling(*((x / factor).tolist() for x in (mean - offset, std, change)))
-        super().__init__(replace(model.summary, layout=layout, scaling=scaling))
+        state = model.summary.state
+        low, high = ((torch.tensor([state.low, state.high]) - offset) / factor).tolist()
+        state = replace(state, low=low, high=high)
+        super().__init__(replace(model.summary, layout=layout, scaling=scaling, state=state))
         self.model, self.name, self.history = model, model.name, model.history
         for name, values in {"factor": factor, "offset": offset}.items():
             self.register_buffer(name, values.float()[:, None, None], persistent=False)
@@ -37,3 +41,12 @@ def for_fields(model: TransitionModel, fields: xr.Dataset) -> TransitionModel:
     converted = Converted(model, fields)
     same = converted.summary.layout.channels == model.summary.layout.channels
     return model if same else converted.to(model.device).eval()
+
+
+def on_data(
+    model: TransitionModel, data: FieldsDataModule
+) -> tuple[TransitionModel, FieldsDataModule]:
+    """The model in the data's names and units, driven by the data, and the data on its grid."""
+    model = for_fields(model, data.opened)
+    data = data.conformed_to(model.summary)
+    return model.driven_by(data.record.at), data

@@ -6,19 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from isotach.data.state import PROGNOSTIC
 from isotach.data.summary import DataSummary
 from isotach.data.times import DAY, HOUR
 from isotach.data.windows import Batch
 from isotach.errors import InputError, listing, require_between, require_count, require_positive
 from isotach.forecast.transition import TransitionModel
+from isotach.geo.filling import fill_holes
 from isotach.nn.autoencoder import Autoencoder
 from isotach.nn.training import BestWeights
+from isotach.precision import without_tf32
 
 
 class ThesisForecaster(TransitionModel):
     """The networks share a training loop and nothing else: each stops early by its own loss."""
 
     name = "thesis"
+    keeps_best_weights, decay_share = False, None  # each network keeps its own
 
     def __init__(
         self,
@@ -36,6 +40,8 @@ class ThesisForecaster(TransitionModel):
             require_count(f"model.{name}", self.hparams[name])
         require_between("model.slope", slope, 0, 1)
         require_positive("model.learning_rate", learning_rate)
+        if set(summary.state.roles) != {PROGNOSTIC}:
+            raise InputError("Each of the thesis's networks sees one variable, so none has a role.")
         self.networks = nn.ModuleList(  # hour by hour, then channel by channel
             Autoencoder((kernel_height, kernel_width), slope)
             for _ in range(len(summary.times_of_day) * self.channels)
@@ -54,6 +60,7 @@ class ThesisForecaster(TransitionModel):
                 number = hours.index(hour) * self.channels + channel
                 yield number, time % DAY == hour, slice(channel, channel + 1)
 
+    @without_tf32()
     def next_fields(self, state: Tensor, time: Tensor) -> Tensor:
         scaled = (state - self.mean) / self.std
         result = torch.empty_like(scaled)
@@ -62,15 +69,18 @@ class ThesisForecaster(TransitionModel):
         return result * self.std + self.mean
 
     def is_learning(self, number: int) -> bool:
-        return self.best[number].checks_since < self.hparams["patience"]
+        return self.bests[number].checks_since < self.hparams["patience"]
 
     def errors(self, batch: Batch) -> Iterator[tuple[int, Tensor]]:
         """The mean squared error of each sample, for each network that is still learning."""
         now, then = ((batch.fields - self.mean) / self.std).unbind(1)
+        now, scored = fill_holes(now), (self.constraints.weights > 0) & then.isfinite()
         for number, samples, channel in self.assignments(batch.times[:, 0]):
             if self.is_learning(number):
-                error = self.networks[number](now[samples, channel]) - then[samples, channel]
-                yield number, error.square().mean((1, 2, 3))
+                with without_tf32():
+                    error = self.networks[number](now[samples, channel]) - then[samples, channel]
+                own = scored[samples, channel]
+                yield number, error.where(own, 0).square().sum((1, 2, 3)) / own.sum((1, 2, 3))
 
     def training_step(self, batch: Batch, _: int) -> Tensor | None:
         losses = [errors.mean() for _, errors in self.errors(batch)]
@@ -82,16 +92,20 @@ class ThesisForecaster(TransitionModel):
         return total
 
     def setup(self, stage: str) -> None:
-        self.best = [BestWeights(network) for network in self.networks]
+        super().setup(stage)
+        self.bests = [BestWeights() for _ in self.networks]
         self.val_losses: dict[int, float] = {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["best"] = [best.state_dict() for best in self.best], self.val_losses
+        super().on_save_checkpoint(checkpoint)
+        if "best" in checkpoint:
+            checkpoint["best"] = [vars(best) for best in self.bests], self.val_losses
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        states, self.val_losses = checkpoint["best"]
-        for best, state in zip(self.best, states, strict=True):
-            best.load_state_dict(state)
+        if "best" in checkpoint and self.trainer.state.fn == "fit":
+            states, self.val_losses = checkpoint.pop("best")
+            self.bests = [BestWeights(**state) for state in states]
+        super().on_load_checkpoint(checkpoint)
 
     def on_validation_epoch_start(self) -> None:
         self.validation_errors: dict[int, list[Tensor]] = {}
@@ -101,19 +115,19 @@ class ThesisForecaster(TransitionModel):
             self.validation_errors.setdefault(number, []).append(errors)
 
     def on_validation_epoch_end(self) -> None:
-        if self.trainer.sanity_checking:
-            return
+        is_training = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
         for number, errors in self.validation_errors.items():
             self.val_losses[number] = float(torch.cat(errors).mean())
-            self.best[number].check(self.val_losses[number])
+            if is_training:
+                self.bests[number].check(self.networks[number], self.val_losses[number])
         self.log("val_loss", sum(self.val_losses.values()) / len(self.val_losses))
-        if not any(map(self.is_learning, self.val_losses)):
+        if is_training and not any(map(self.is_learning, self.val_losses)):
             self.trainer.should_stop = True
 
-    def on_train_end(self) -> None:
-        for best in self.best:
-            best.restore()
+    def finish_training(self) -> None:
+        for best, network in zip(self.bests, self.networks, strict=True):
+            best.restore(network)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def own_optimizer(self) -> torch.optim.Optimizer:
         # Adam passes over parameters with no gradient, so this is one optimizer per network.
-        return torch.optim.Adam(self.parameters(), self.hparams["learning_rate"], fused=True)
+        return torch.optim.Adam(self.parameters(), self.hparams["learning_rate"])

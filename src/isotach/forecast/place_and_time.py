@@ -7,7 +7,7 @@ from isotach.data.summary import DataSummary
 from isotach.data.times import DAY, YEAR
 
 
-class Forcing(nn.Module):
+class PlaceAndTime(nn.Module):
     """times (batch,) → (batch, channels, lat, lon).
 
     A cycle is left out unless training sees all of it, since the rest would be extrapolated.
@@ -25,10 +25,12 @@ class Forcing(nn.Module):
         self.daily, self.seasonal = len(summary.times_of_day) > 1, summary.seasonal
         self.channels = 2 + 4 * self.daily + 2 * self.seasonal
 
-    def forward(self, times: Tensor) -> Tensor:
+    def forward(self, times: Tensor, mirrored: bool = False) -> Tensor:
+        """In a mirror image, each hemisphere has the other's latitudes and seasons."""
+        sign = -1 if mirrored else 1
         turns = 2 * torch.pi * torch.stack([times % DAY / DAY, times % YEAR / YEAR])
         day, year = turns[..., None, None]
-        fields = [self.lat.sin(), self.lat.cos()]
+        fields = [sign * self.lat.sin(), self.lat.cos()]
         if self.daily:
             # The second harmonic is the pressure tide. Local time means nothing at a pole.
             solar = day + self.lon
@@ -36,5 +38,5 @@ class Forcing(nn.Module):
                 fields[1] * wave(k * solar) for k in (1, 2) for wave in (torch.sin, torch.cos)
             ]
         if self.seasonal:
-            fields += [year.sin(), year.cos()]
+            fields += [sign * year.sin(), sign * year.cos()]
         return torch.stack([field.expand(len(times), *self.lat.shape) for field in fields], 1)
