@@ -1,5 +1,8 @@
 """Estimates that need no training."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -7,13 +10,16 @@ from scipy.interpolate import griddata
 from scipy.spatial import QhullError
 from torch import Tensor
 
-from isotach.retrieval.model import Estimator, RetrievalModel
+if TYPE_CHECKING:
+    from isotach.retrieval.model import RetrievalModel
+
+Estimator = Callable[[Tensor], Tensor]  # inputs → (member, batch, target, y, x)
 
 
-def plain_baselines(model: RetrievalModel) -> dict[str, Estimator]:
+def plain_baselines(model: "RetrievalModel") -> dict[str, Estimator]:
     def climatology(inputs: Tensor) -> Tensor:
-        usual = model.summary.box.get("mean", model.mean).to(inputs)
-        return model.keep_known(usual.expand_as(model.unknown(inputs)), inputs)[None]
+        mean = model.summary.box.get("mean", model.mean).to(inputs)
+        return model.keep_known(mean.expand_as(model.unknown(inputs)), inputs)[None]
 
     def interpolation(inputs: Tensor) -> Tensor:
         fields = inputs[:, : model.channels].cpu().numpy()

@@ -9,7 +9,7 @@ from isotach.scores.spectra import CosineTransform
 ROUNDS = 8
 
 
-def fit_trust(
+def fit_shrinkage(
     transform: CosineTransform, output: Tensor, truth: Tensor, *, prior: float, prior_count: int
 ) -> Tensor:
     """The least-squares factor from `output` to `truth` in each band, (target, ring).
@@ -30,12 +30,12 @@ def fit_trust(
 def fit_size_exponent(errors: Tensor, log_size: Tensor, unknown: Tensor) -> Tensor:
     """The b for which errors of a size proportional to σᵇ are likeliest, (target, 1, 1)."""
     exponents = torch.linspace(0, 1.5, 16, device=errors.device)
-    surprises = [
+    negative_log_likelihoods = [
         channel_means(errors.abs() / (b * log_size).exp(), unknown).log()
         + b * channel_means(log_size, unknown)
         for b in exponents
     ]
-    return exponents[torch.stack(surprises).argmin(0)][:, None, None]
+    return exponents[torch.stack(negative_log_likelihoods).argmin(0)][:, None, None]
 
 
 def fit_gains(

@@ -5,25 +5,26 @@ the error by σ and flattening its spectrum leaves a field z that is nearly whit
 has little left to do with that, so a small network and a few steps are enough.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from isotach.data.pairs.samples import Pairs
 from isotach.data.pairs.summary import PairSummary
 from isotach.errors import require_between
-from isotach.nn.training import Averaged, BestWeights, in_bfloat16, require_widths, share_done
+from isotach.nn.schedule import share_done
+from isotach.nn.training import Averaged, BestWeights, in_bfloat16, require_widths
 from isotach.nn.unet import FoldedUNet
-from isotach.retrieval.calibration import fit_gains, fit_size_exponent, fit_trust
+from isotach.precision import exact_float32
+from isotach.retrieval.calibration import fit_gains, fit_shrinkage, fit_size_exponent
 from isotach.retrieval.model import channel_means
 from isotach.retrieval.samplers import multistep
 from isotach.retrieval.unet import UNetRegression
 
 SIZE_LOSS_WEIGHT = 0.1
-SPECTRUM_BATCHES = 24
+SPECTRUM_SAMPLES = 192
 CALIBRATION_FIELDS = 256
 
 
@@ -47,7 +48,9 @@ class CDDPM(UNetRegression):
     amplitudes: Tensor  # of the errors over σ in training, (target, ring)
     gains: Tensor  # what validation makes of them
     size_exponent: Tensor
-    denoiser_trust: Tensor  # the factor on the velocity at each scale; at 0, z is Gaussian there
+    denoiser_shrinkage: (
+        Tensor  # the factor on the velocity at each scale; at 0, z is Gaussian there
+    )
     smoothing: Tensor
 
     def __init__(
@@ -69,7 +72,7 @@ class CDDPM(UNetRegression):
         require_between("model.mean_share", mean_share, 0.05, 0.95)
         shown = 3 * self.channels + 2 + self.conditioning.features
         self.denoiser = Averaged(FoldedUNet(shown, self.channels, denoiser_widths), memory=100)
-        for name in ("amplitudes", "gains", "denoiser_trust"):
+        for name in ("amplitudes", "gains", "denoiser_shrinkage"):
             self.register_buffer(name, torch.ones(self.channels, len(self.transform.counts)))
         self.register_buffer("size_exponent", torch.ones(self.channels, 1, 1))
         # A rough σ would spill the errors' large scales into their small ones.
@@ -80,7 +83,7 @@ class CDDPM(UNetRegression):
     def regression(self, inputs: Tensor) -> Regression:
         mean, log_size, features = self.regress(inputs)
         log_size = self.transform.filter((log_size - 1).clamp(-8, 3), self.smoothing)
-        context = torch.cat([(mean - self.usual) / self.std, log_size + 1, features], 1)
+        context = torch.cat([(mean - self.first_guess) / self.std, log_size + 1, features], 1)
         return Regression(mean, log_size, self.unknown(inputs), context)
 
     def velocity(self, x: Tensor, angle: Tensor, given: Regression) -> Tensor:
@@ -96,7 +99,7 @@ class CDDPM(UNetRegression):
 
         def velocity(x: Tensor, angle: float) -> Tensor:
             raw = self.velocity(x, x.new_full((1, 1, 1, 1), angle), given)
-            return self.transform.filter(raw, self.denoiser_trust)
+            return self.transform.filter(raw, self.denoiser_shrinkage)
 
         return multistep(velocity, noise, self.hparams["steps"])
 
@@ -122,8 +125,10 @@ class CDDPM(UNetRegression):
             return loss
         # A Laplace likelihood: its scale is the mean absolute error, which outliers move little.
         misses = ((pairs.targets - given.mean) / self.std).detach().abs()
-        surprise = channel_means(misses / given.log_size.exp() + given.log_size, given.unknown)
-        size_loss = SIZE_LOSS_WEIGHT * loss.detach() * surprise.mean()
+        negative_log_likelihood = channel_means(
+            misses / given.log_size.exp() + given.log_size, given.unknown
+        )
+        size_loss = SIZE_LOSS_WEIGHT * loss.detach() * negative_log_likelihood.mean()
         return loss + size_loss - size_loss.detach()
 
     def denoising_loss(self, pairs: Pairs) -> Tensor:
@@ -150,40 +155,48 @@ class CDDPM(UNetRegression):
         if not self.denoising_from and self.share_of_schedule() >= 1:
             self.finish_regression()
 
-    def on_train_end(self) -> None:
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit":  # a model that is fine-tuned starts with its regression again
+            self.denoising_from.zero_()
+
+    def finish_training(self) -> None:
         if not self.denoising_from:
             self.finish_regression()
-        super().on_train_end()
+        super().finish_training()
 
     @torch.no_grad()
+    @exact_float32()
     def finish_regression(self) -> None:
         """Keep the best regression, and measure the spectrum of its errors in training."""
         self.eval()
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        validation = [self.on_device(pairs) for pairs in data.val_dataloader()]
+        loader: Any = self.trainer.train_dataloader
+        validation = self.validation_batches()
         losses = [self.loss(pairs) * len(pairs.cases) for pairs in validation]
-        self.best.check(float(sum(losses)) / sum(len(pairs.cases) for pairs in validation))
-        self.best.restore()
-        self.best = BestWeights(self)
-        blocks = data.pairs("train").blocks(SPECTRUM_BATCHES * 8)
-        seen = [(pairs, self.regression(pairs.inputs)) for pairs in map(self.on_device, blocks)]
+        self.best.check(self, float(sum(losses)) / sum(len(pairs.cases) for pairs in validation))
+        self.best.restore(self)
+        self.best = BestWeights()
+        blocks = loader.dataset.blocks(SPECTRUM_SAMPLES)
+        fitted = [(pairs, self.regression(pairs.inputs)) for pairs in map(self.on_device, blocks)]
         for _ in range(12 if self.summary.fills_gaps else 1):  # the stand-in noise must settle
-            power = torch.cat([self.transform.power(self.relative_errors(*one)) for one in seen])
+            power = torch.cat([self.transform.power(self.relative_errors(*one)) for one in fitted])
             self.amplitudes = power.mean(0).sqrt().clamp(min=1e-4)
         self.amplitudes = self.trainer.strategy.broadcast(self.amplitudes.cpu()).to(self.device)
         self.denoising_from.fill_(max(share_done(self.trainer), 1e-6))
         self.train()
 
     @torch.no_grad()
-    def calibrate(self, validation: DataLoader[Pairs]) -> None:
+    def calibrate(self, validation: Iterable[Pairs]) -> None:
         """Errors are larger on new storms than in training, and σ foresees them less well."""
         super().calibrate(validation)
-        denoised = [torch.stack(self.denoised(pairs)) for pairs in map(self.on_device, validation)]
+        denoised = [torch.stack(self.denoised(pairs)) for pairs in validation]
         velocities = torch.cat(denoised, 1)
-        self.denoiser_trust = fit_trust(self.transform, *velocities, prior=0, prior_count=20_000)
-        members = -(-CALIBRATION_FIELDS // len(validation.sampler))  # type: ignore[arg-type]
+        self.denoiser_shrinkage = fit_shrinkage(
+            self.transform, *velocities, prior=0, prior_count=20_000
+        )
+        members = -(-CALIBRATION_FIELDS // sum(len(pairs.cases) for pairs in validation))
         parts = []
-        for pairs in map(self.on_device, validation):
+        for pairs in validation:
             given = self.regression(pairs.inputs)
             errors = (pairs.targets - given.mean) / self.std * given.unknown
             white = self.white_members(given, members).movedim(0, 1)

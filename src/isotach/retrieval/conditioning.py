@@ -2,23 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from isotach.data.pairs.summary import COORDINATES, PairSummary
-
-
-def fill_holes(fields: Tensor) -> Tensor:
-    """Replace NaN in (batch, channel, y, x) smoothly, from coarse scales to fine."""
-    known = fields.isfinite()
-    if known.all() or max(fields.shape[-2:]) == 1:
-        return fields.nan_to_num()
-    half = -(-fields.shape[-2] // 2), -(-fields.shape[-1] // 2)
-    total, cover = (
-        functional.adaptive_avg_pool2d(x, half) for x in (fields.nan_to_num(), known.float())
-    )
-    guess = functional.interpolate(fill_holes(total / cover), fields.shape[-2:], mode="bilinear")
-    around = functional.pad(fields.where(known, guess), (1, 1, 1, 1), "replicate")
-    return fields.where(known, functional.avg_pool2d(around, 3, stride=1))
+from isotach.geo.filling import fill_holes
 
 
 class Conditioning(nn.Module):
@@ -40,8 +26,8 @@ class Conditioning(nn.Module):
         axes = (torch.linspace(-1, 1, side) for side in summary.shape)
         maps = torch.stack(torch.meshgrid(*axes, indexing="ij"))
         if summary.box:
-            usual = summary.box["mean"] - summary.target_ranges.tensor("mean")
-            maps = torch.cat([maps, (usual / summary.target_ranges.tensor("std")).asinh()])
+            climatology = summary.box["mean"] - summary.target_ranges.tensor("mean")
+            maps = torch.cat([maps, (climatology / summary.target_ranges.tensor("std")).asinh()])
         held = {"mean": mean, "std": std, "slope": (slope / std)[self.gridded], "maps": maps}
         for name, value in held.items():
             self.register_buffer(name, value, persistent=False)

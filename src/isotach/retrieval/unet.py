@@ -1,19 +1,20 @@
 """Our U-Net trained by regression, alone and dressed with its past errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from isotach.data.pairs.samples import Pairs
 from isotach.data.pairs.summary import PairSummary
+from isotach.errors import InputError
 from isotach.nn.muon import Muon
 from isotach.nn.training import Averaged, in_bfloat16, require_widths
 from isotach.nn.unet import FoldedUNet
-from isotach.retrieval.calibration import fit_trust
-from isotach.retrieval.model import Estimator, RetrievalModel, channel_means
+from isotach.retrieval.baselines import Estimator
+from isotach.retrieval.calibration import fit_shrinkage
+from isotach.retrieval.model import RetrievalModel, channel_means
 from isotach.scores.spectra import CosineTransform
 
 FEW_SAMPLES = 200
@@ -24,8 +25,8 @@ class UNetRegression(RetrievalModel):
 
     name = "unet"
     outputs_per_target = 1
-    usual: Tensor
-    trust: Tensor  # the factor on the network's output at each scale, (target, ring)
+    first_guess: Tensor
+    shrinkage: Tensor  # the factor on the network's output at each scale, (target, ring)
 
     def __init__(
         self,
@@ -47,22 +48,32 @@ class UNetRegression(RetrievalModel):
         self.network = Averaged(
             FoldedUNet(self.conditioning.features, outputs, widths, dropout=dropout)
         )
-        self.register_buffer("usual", summary.box.get("mean", self.mean), persistent=False)
+        self.register_buffer("first_guess", summary.box.get("mean", self.mean), persistent=False)
         self.transform = CosineTransform(summary.shape)
-        self.register_buffer("trust", torch.ones(self.channels, len(self.transform.counts)))
+        self.register_buffer("shrinkage", torch.ones(self.channels, len(self.transform.counts)))
         if summary.box:  # what terrain explains is not part of the task's scale
-            self.std = (self.std**2 - self.usual.var((1, 2), correction=0, keepdim=True)).clamp(
-                min=1e-12
-            ) ** 0.5
+            self.std = (
+                self.std**2 - self.first_guess.var((1, 2), correction=0, keepdim=True)
+            ).clamp(min=1e-12) ** 0.5
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def own_optimizer(self) -> torch.optim.Optimizer:
         return Muon(self, self.hparams["learning_rate"], self.hparams["weight_decay"])
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit":  # a model that is fine-tuned is calibrated anew
+            self.shrinkage.fill_(1)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        for name in [name for name in state if name.endswith("trust")]:  # format 1
+            state[name.replace("trust", "shrinkage")] = state.pop(name)
+        super()._load_from_state_dict(state, prefix, *others)
 
     def guess(self, features: Tensor) -> Tensor:
         scaling, targets = self.conditioning, slice(self.channels)
         if self.summary.fills_gaps:
             return features[:, targets] * scaling.std[targets] + scaling.mean[targets]
-        return self.usual
+        return self.first_guess
 
     def regress(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The expected fields in the file's units, any further outputs, and the features."""
@@ -71,22 +82,21 @@ class UNetRegression(RetrievalModel):
             outputs = self.network(features)
         departure, further = outputs.float().tensor_split([self.channels], 1)
         if not self.training:
-            departure = self.transform.filter(departure * self.unknown(inputs), self.trust)
+            departure = self.transform.filter(departure * self.unknown(inputs), self.shrinkage)
         return self.guess(features) + self.std * departure, further, features
 
     @torch.no_grad()
-    def calibrate(self, validation: DataLoader[Pairs]) -> None:
+    def calibrate(self, validation: Iterable[Pairs]) -> None:
         """Damp the scales at which the network's output is more noise than signal."""
-        self.trust.fill_(1)
+        self.shrinkage.fill_(1)
         parts = []
-        for pairs in map(self.on_device, validation):
+        for pairs in validation:
             expected, _, features = self.regress(pairs.inputs)
             fields = torch.stack([expected, pairs.targets]) - self.guess(features)
             parts.append(fields / self.std * self.unknown(pairs.inputs))
-        self.trust = fit_trust(self.transform, *torch.cat(parts, 1), prior=1, prior_count=30)
-
-    def on_device(self, pairs: Pairs) -> Pairs:
-        return Pairs(*(part.to(self.device) for part in pairs))
+        self.shrinkage = fit_shrinkage(
+            self.transform, *torch.cat(parts, 1), prior=1, prior_count=30
+        )
 
     def error(self, pairs: Pairs, expected: Tensor) -> Tensor:
         """RMSE in standard deviations, averaged over the targets."""
@@ -110,7 +120,7 @@ class DressedUNet(UNetRegression):
     """Each member adds the U-Net's error on one validation sample, less the errors' mean.
 
     An error in other holes would be of no use, so for gap filling the validation sample is given
-    the very holes that are to be filled.
+    the very holes that are to be filled. Those errors are not centred.
     """
 
     name = "dressed_unet"
@@ -128,9 +138,9 @@ class DressedUNet(UNetRegression):
         self.past = state
 
     @torch.no_grad()
-    def calibrate(self, validation: DataLoader[Pairs]) -> None:
+    def calibrate(self, validation: Iterable[Pairs]) -> None:
         super().calibrate(validation)
-        batches = [(pairs.inputs.to(self.device), pairs.targets) for pairs in validation]
+        batches = [(pairs.inputs, pairs.targets.cpu()) for pairs in validation]
         targets = torch.cat([targets for _, targets in batches])
         if self.summary.fills_gaps:
             others = torch.cat([inputs[:, self.channels :].cpu() for inputs, _ in batches])
@@ -140,6 +150,8 @@ class DressedUNet(UNetRegression):
             self.past = {"errors": errors - errors.mean(0)}
 
     def draw(self, inputs: Tensor, members: int) -> Tensor:
+        if not self.past:
+            raise InputError("This dressed_unet was saved before its training ended.")
         (past,) = self.past.values()
         drawn = past[torch.randint(len(past), (members, len(inputs)))].to(inputs.device)
         if self.summary.fills_gaps:
@@ -147,5 +159,5 @@ class DressedUNet(UNetRegression):
             drawn = drawn[:, :, : self.channels] - self.expected(holed).unflatten(0, (members, -1))
         return self.expected(inputs) + drawn
 
-    def rivals(self) -> dict[str, Estimator]:
-        return {UNetRegression.name: lambda inputs: self.expected(inputs)[None]}
+    def baselines(self) -> dict[str, Estimator]:
+        return {UNetRegression.name: lambda inputs: self.bounded(self.expected(inputs)[None])}

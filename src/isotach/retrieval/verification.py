@@ -1,7 +1,7 @@
-"""Score estimates of paired samples, for several rivals at once."""
+"""Score estimates of paired samples, for several models at once."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,39 +12,46 @@ from torch.utils.data import DataLoader
 from isotach.data.pairs.samples import Pairs, PairSet
 from isotach.errors import DivergenceError
 from isotach.nn.training import in_bfloat16
-from isotach.retrieval.model import Estimator, RetrievalModel
-from isotach.scores.cases import Cases
-from isotach.scores.gridded import area_mean, fair_crps
+from isotach.precision import exact_float32
+from isotach.retrieval.baselines import Estimator, plain_baselines
 from isotach.scores.images import image_scores
 from isotach.scores.intervals import estimate, score_cells
 from isotach.scores.perceptual import Perception, frechet_distance
+from isotach.scores.score import FIELD_SCORES, SPREAD_RATIO, Forecasts, own_scores
+from isotach.scores.scorer import Scorer
 from isotach.scores.spectra import CosineTransform
-from isotach.scores.table import FORMULAS, field_rows, scores_table
+from isotach.scores.table import scores_table
 
-PIXELS_PER_BATCH = 2**15
+if TYPE_CHECKING:
+    from isotach.retrieval.model import RetrievalModel
+
 MOST_FRAMES = 24
 
 
 class Verification(LightningModule):
-    """Run with `Trainer.test`. The first rival is the run's own, and its model sets the scaling.
+    """Run with `Trainer.test`. The first model is the run's own, and sets the scaling.
 
     The stage `estimate` is the ensemble, or its mean; `member` is its first member.
     """
 
     def __init__(
         self,
-        models: list[RetrievalModel],
-        rivals: Mapping[str, Estimator],
+        models: Mapping[str, "RetrievalModel"],
         pairs: PairSet,
-        chosen: np.ndarray,
+        cases: int | None = None,
         perception: Perception | None = None,
+        scores: Sequence[Any] | None = None,
     ) -> None:
         super().__init__()
-        self.models, self.summary = nn.ModuleList(models), models[0].summary
-        self.unknown, self.to_unit_range = models[0].unknown, models[0].to_unit_range
-        self.rivals, self.pairs, self.chosen, self.perception = rivals, pairs, chosen, perception
+        first = next(iter(models.values()))
+        self.models, self.summary = nn.ModuleList(models.values()), first.summary
+        self.unknown, self.to_unit_range = first.unknown, first.to_unit_range
+        self.estimators: dict[str, Estimator] = dict(models)
+        for extra in (*(model.baselines() for model in models.values()), plain_baselines(first)):
+            self.estimators |= {name: x for name, x in extra.items() if name not in self.estimators}
+        self.pairs, self.chosen, self.perception = pairs, pairs.evenly_spaced(cases), perception
         self.transform = CosineTransform(self.summary.shape)
-        self.cases: dict[tuple[str, str, str], Cases] = {}  # by rival, stage and kind of term
+        self.scorer = Scorer([*FIELD_SCORES, *own_scores(scores)])  # by model, stage and kind
         self.shown = self._longest_storm()
         self.examples: dict[int, dict[str, Tensor]] = {}  # by case: fields by name
 
@@ -55,21 +62,22 @@ class Verification(LightningModule):
         return self.chosen[storms == storms.value_counts().index[0]][:MOST_FRAMES].tolist()
 
     def test_dataloader(self) -> DataLoader[Pairs]:
-        size = max(1, PIXELS_PER_BATCH // int(np.prod(self.summary.shape)))
-        return self.pairs.loader(batch_size=size, sampler=self.chosen.tolist())
+        return self.pairs.scoring_loader(len(self.chosen))
 
+    @exact_float32()
     def test_step(self, pairs: Pairs, _: int) -> None:
         scored, truth = self.unknown(pairs.inputs), pairs.targets
         self._keep(pairs, "truth", "estimate", "spectra", power=self.transform.power(truth))
         self._look(pairs, "truth", "estimate", truth)
         self._show(pairs, {"inputs": pairs.inputs, "truth": truth})
-        for name, estimator in self.rivals.items():
+        for name, estimator in self.estimators.items():
             members = estimator(pairs.inputs)
             if not members.isfinite().all():
                 raise DivergenceError(f"The estimates of {name} are not finite.")
             stages = {"estimate": members} | ({"member": members[:1]} if len(members) > 1 else {})
             for stage, own in stages.items():
-                self._keep(pairs, name, stage, "physical", **_physical_terms(own, pairs, scored))
+                batch = Forecasts(own, truth, pairs.areas * scored)
+                self.scorer.add((name, stage, "physical"), pairs.cases.tolist(), batch)
                 self._score_images(pairs, name, stage, mean := own.mean(0), scored)
                 power = self.transform.power(members if stage == "member" else mean[None])
                 self._keep(pairs, name, stage, "spectra", power=power.mean(0))
@@ -102,9 +110,7 @@ class Verification(LightningModule):
             self._keep(pairs, name, stage, "features", features=features)
 
     def _keep(self, pairs: Pairs, name: str, stage: str, kind: str, **terms: Tensor) -> None:
-        if (name, stage, kind) not in self.cases:
-            self.cases[name, stage, kind] = Cases()
-        self.cases[name, stage, kind].update(pairs.cases, **terms)
+        self.scorer.keep((name, stage, kind), pairs.cases.tolist(), terms)
 
     def _show(self, pairs: Pairs, fields: Mapping[str, Tensor]) -> None:
         for k, case in enumerate(pairs.cases.tolist()):
@@ -113,19 +119,18 @@ class Verification(LightningModule):
                 self.examples.setdefault(case, {}).update(own)
 
     def terms(self, name: str, stage: str, kind: str) -> dict[str, np.ndarray]:
-        cases = self.cases.get((name, stage, kind))
-        return {k: v for k, v in (cases.compute() if cases else {}).items() if k != "time"}
+        return {k: x for k, x in self.scorer.stacked((name, stage, kind)).items() if k != "case"}
 
     def spectra(self) -> dict[tuple[str, str], np.ndarray]:
-        """The mean power of each rival and stage, (target, ring)."""
-        keys = [key for key in self.cases if key[2] == "spectra"]
+        """The mean power of each model and stage, (target, ring)."""
+        keys = [key for key in self.scorer.series if key[2] == "spectra"]
         return {key[:2]: self.terms(*key)["power"].mean(0) for key in keys}
 
     def scores(self) -> pd.DataFrame:
-        own = next(iter(self.rivals))
+        own = next(iter(self.estimators))
         return scores_table(
             {"model": name, "baseline": name != own, "stage": stage} | row
-            for name, stage, kind in self.cases
+            for name, stage, kind in self.scorer.series
             if kind == "physical"
             for row in self._rows(name, stage)
         )
@@ -145,9 +150,9 @@ class Verification(LightningModule):
 
         for metric, term in self.terms(name, stage, "images").items():
             yield from scaled(metric, np.positive, term)
-        if (seen := self.terms(name, stage, "features")) and len(self.chosen) > 1:
+        if (features := self.terms(name, stage, "features")) and len(self.chosen) > 1:
             true = self.terms("truth", "estimate", "features")["features"]
-            by_target = zip(seen["features"].swapaxes(0, 1), true.swapaxes(0, 1), strict=True)
+            by_target = zip(features["features"].swapaxes(0, 1), true.swapaxes(0, 1), strict=True)
             distances = np.array([[frechet_distance(*sets) for sets in by_target]])
             yield from scaled("fid", np.positive, distances)  # one case, so it has no interval
         bands = self.transform.bands()[:, 1:].cpu().numpy()
@@ -158,29 +163,16 @@ class Verification(LightningModule):
         yield from scaled("spectrum_factor", _worst_factor, power, true_power)
         physical = self.terms(name, stage, "physical")
         units = ["unscaled" if c.units == "1" else c.units for c in targets]
-        yield from field_rows(physical, [c.label for c in targets], units, groups=groups)
+        labels = [c.label for c in targets]
+        yield from self.scorer.rows((name, stage, "physical"), labels, units, groups=groups)
         if "crps" in physical:
             spans = np.subtract(self.summary.target_ranges.high, self.summary.target_ranges.low)
             yield from scaled("crps", np.positive, physical["crps"] / spans)
-            names, formula = FORMULAS["spread_ratio"]
-            yield list(scaled("spread_ratio", formula, *map(physical.__getitem__, names)))[-1]
+            terms = (physical[term] for term in SPREAD_RATIO.terms)
+            yield list(scaled("spread_ratio", SPREAD_RATIO.formula, *terms))[-1]
         for metric, term in self.terms(name, stage, "wind").items():
             figure = estimate(np.positive, term, groups=groups)
             yield _row(None, metric, targets[self.summary.wind[0]].units, figure)
-
-
-def _physical_terms(members: Tensor, pairs: Pairs, scored: Tensor) -> dict[str, Tensor]:
-    weights, count = pairs.areas * scored, len(members)
-    weights = weights / weights.mean((2, 3), keepdim=True).clamp(min=1e-12)
-    error = members.mean(0) - pairs.targets
-    terms = {
-        "squared": area_mean(error.square(), weights),
-        "absolute": area_mean(error.abs(), weights),
-    }
-    if count > 1:
-        terms["variance"] = area_mean(members.var(0), weights) * (count + 1) / count
-        terms["crps"] = fair_crps(members, pairs.targets, weights=weights)
-    return terms
 
 
 def _row(label: str | None, metric: str, units: str, figure: np.ndarray) -> dict[str, Any]:
