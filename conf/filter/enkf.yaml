@@ -9,6 +9,7 @@ model_error: 1.0
 static_share: null # null follows the model's skill
 residuals: 128
 first_spread: null # null starts from random earlier states
+widest: null # standard deviations that a member may stray from the median; null is 3, inf is any
 cutoff_km: null # null follows the model's residuals and the observations' spacing; inf is none
 radius: null # or, in grid cells, the radius of a like Gaussian
 vertical_cutoff: null # in scale heights

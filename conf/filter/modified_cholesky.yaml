@@ -9,5 +9,6 @@ model_error: 1.0
 static_share: null # null follows the model's skill
 residuals: 128
 first_spread: null # null starts from random earlier states
+widest: null # standard deviations that a member may stray from the median; null is 3, inf is any
 radius: 3 # grid cells
 ridge: 0.7

@@ -110,9 +110,12 @@ def test_an_error_for_each_variable():
 def test_adaptive_inflation_finds_the_missing_spread():
     inflation = AdaptiveInflation(GRID.area_weights(), channels=2)
     observer = Network().observer(Sphere(GRID), {0: 0.5}, seed=0)
+    state = None
     for time in range(30):
         ensemble = torch.randn(50, 2, *GRID.shape)
-        factor = inflation(ensemble, observer(1.5 * torch.randn(2, *GRID.shape), time))
+        observations = observer(1.5 * torch.randn(2, *GRID.shape), time)
+        state = state and state.after(ensemble, ensemble / 4)
+        state, factor = inflation.estimate(state, ensemble, observations)
     inflated = inflate(ensemble, factor)
     assert inflated[:, 0].std() == pytest.approx(1.5, rel=0.07)
     torch.testing.assert_close(inflated[:, 1], ensemble[:, 1])

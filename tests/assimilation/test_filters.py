@@ -12,13 +12,13 @@ from scipy import linalg
 from updates import BOX, GLOBE, as_columns, noise_of_seed, problem
 
 import isotach
-from isotach.assimilation.callback import Assimilation
 from isotach.assimilation.covariances.inflation import (
     relax_to_prior_perturbations,
     relax_to_prior_spread,
 )
-from isotach.assimilation.diagnostics import Diagnostics
-from isotach.assimilation.enkf import anomalies, denkf_update, enkf_update
+from isotach.assimilation.covariances.sample import anomalies
+from isotach.assimilation.cycle import Cycle, FilterState
+from isotach.assimilation.enkf import denkf_update, enkf_update
 from isotach.assimilation.filters import EnKF
 from isotach.assimilation.localization import Localization
 from isotach.assimilation.observations.vector import Observations
@@ -26,7 +26,6 @@ from isotach.assimilation.updates import local_gains
 from isotach.assimilation.updates.letkf import letkf_update, rotated
 from isotach.assimilation.updates.modified_cholesky import modified_cholesky_update
 from isotach.assimilation.updates.thesis import thesis_update
-from isotach.data.layout import Channel, Layout
 from isotach.geo.geometry import Sphere
 from isotach.geo.grid import Grid
 
@@ -182,16 +181,14 @@ def test_with_a_linear_model_and_many_members_each_filter_is_the_kalman_filter(n
     def model(state, _):
         return (state.flatten(1) @ torch.tensor(step).T).view_as(state)
 
-    diagnostics = Diagnostics(Layout((Channel("x", None, "x"),), SQUARE.grid))
-    first = torch.randn(6000, 1, 2, 2).double()
-    callback = Assimilation(first, 1, diagnostics, observer, UPDATES[name])
+    cycle, state = Cycle(1, UPDATES[name]), FilterState(torch.randn(6000, 1, 2, 2).double(), -1)
     mean, covariance = np.zeros(4), np.eye(4)
     for time, observed in enumerate(values):
-        callback.cycle(model, None, time)
+        state, _ = cycle.step(state, model, observer(None, time))
         mean, covariance = step @ mean, step @ covariance @ step.T
         gain = covariance @ h.T @ np.linalg.inv(h @ covariance @ h.T + 4 * np.eye(2))
         mean, covariance = mean + gain @ (observed - h @ mean), covariance - gain @ h @ covariance
-    members = callback.ensemble.flatten(1).numpy()
+    members = state.ensemble.flatten(1).numpy()
     np.testing.assert_allclose(members.mean(0), mean, atol=0.08)
     np.testing.assert_allclose(np.cov(members.T), covariance, atol=0.08)
 

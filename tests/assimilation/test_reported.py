@@ -65,7 +65,7 @@ def test_real_observations_are_cycled_past_the_end_of_the_data(
     method, trained, waves_file, tmp_path
 ):
     table = observation_table()
-    table.loc[table.time == "2020-01-22", "value"] += 50_000
+    table.loc[table.time == "2020-01-22", "value"] += 9000
     settings = f"filter={method}", "observations.withhold=0.25"
     analysis = cycle(trained, waves_file, tmp_path / "a", table, *settings)
     assert len(analysis.time) == 30

@@ -8,7 +8,8 @@ from updates import BOX, GLOBE, as_columns, noise_of_seed, problem
 
 import isotach
 from isotach.assimilation.covariances.hybrid import HybridCovariance
-from isotach.assimilation.enkf import anomalies
+from isotach.assimilation.covariances.sample import anomalies
+from isotach.assimilation.observations.operators import Operators
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.updates.thesis import FORMS, thesis_update
 from isotach.geo.geometry import CellGrid
@@ -125,7 +126,9 @@ def test_each_woodbury_form_gives_the_thesis_update(form, device):
 @pytest.mark.parametrize("share", [0, 0.3])
 def test_hybrid_covariance_is_the_blend(share):
     ensemble, samples = 3 * torch.randn(5, 1, 2, 3).double(), torch.randn(9, 1, 2, 3).double()
-    root = HybridCovariance(samples, torch.ones(2, 3), share)(ensemble, ensemble).flatten(1)
+    root = HybridCovariance(samples, torch.ones(2, 3), share)(
+        ensemble, ensemble, Operators()
+    ).flatten(1)
     own, static = (np.cov(x.flatten(1).T) for x in (ensemble, samples))
     expected = (1 - share) * own + share * static * own.trace() / static.trace()
     np.testing.assert_allclose(root.T @ root, expected)

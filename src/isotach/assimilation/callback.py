@@ -1,28 +1,24 @@
-"""The Lightning callback that cycles an ensemble: forecast, analyse, log."""
+"""The Lightning callback that runs a `Cycle` for each test batch, and logs its scores."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 
-from isotach.assimilation.covariances.inflation import inflate
+from isotach.assimilation.covariances.inflation import InflationState
+from isotach.assimilation.cycle import Cycle, FilterState, Update
 from isotach.assimilation.diagnostics import Diagnostics
-from isotach.assimilation.enkf import anomalies
-from isotach.assimilation.observations.operators import Operators
 from isotach.assimilation.observations.vector import Observations
-from isotach.data.times import HOUR, date_text
+from isotach.data.times import date_text
 from isotach.data.windows import Batch
 from isotach.errors import DivergenceError
-from isotach.ranks import Ranks
 
 Observer = Callable[[Tensor | None, int], Observations]  # of the truth, if known, and the time
-Update = Callable[[Tensor, Observations, Tensor, torch.Generator], Tensor]
-Adjustment = Callable[[Tensor, Tensor, torch.Generator], Tensor]  # analysis, background
 
 
 class Cycled(LightningModule):
@@ -41,51 +37,46 @@ class Cycled(LightningModule):
         """The callback does the work."""
 
 
-@dataclass(eq=False)
 class Assimilation(Callback):
     """Runs one cycle for each test batch, which holds a time and, if it is known, the truth.
 
     Args:
-        ensemble: (member, layer, lat, lon), one `step` before the first cycle. The truth is
-            compared with its first layers; any others, such as earlier times, are updated too.
+        ensemble: (member, layer, lat, lon), one `step` before the first cycle.
         step: Seconds that the model advances in one call.
         observer: Gives each cycle's observations. Without it the ensemble runs free.
-        update: The analysis: a function of the ensemble, the observations, Z and a generator.
-        widest: How far from the ensemble's median a model step may take a member, by layer.
-        model_error: Applied after each model step.
-        inflation: A factor on the background's anomalies, or a function that gives one.
-        covariance: Gives Z, with Zᵀ Z the background covariance, from the ensemble before and
-            after model error. By default Z is the background's anomalies.
-        adjustments: Applied in turn to the analysis, as relaxation and rotation are.
         withheld: Gives the observations of a time that are only scored.
-        gross_error: Observations this many standard deviations from the background are rejected.
-        leads: Steps of the ensemble forecast that is made from each analysis.
+        update, settings: Those of `Cycle`, such as `inflation`.
     """
 
-    ensemble: Tensor
-    step: int
-    diagnostics: Diagnostics
-    observer: Observer | None = None
-    update: Update | None = None
-    widest: Tensor | None = None
-    model_error: Callable[[Tensor, torch.Generator], Tensor] | None = None
-    inflation: Callable[[Tensor, Observations], Tensor] | float = 1.0
-    covariance: Callable[[Tensor, Tensor], Tensor] | None = None
-    adjustments: Sequence[Adjustment] = ()
-    operators: Operators = field(default_factory=Operators)
-    withheld: Callable[[int], Observations] | None = None
-    gross_error: float | None = None
-    leads: int = 0
-    seed: int = 0
-    time: int | None = None  # of `ensemble`, once a cycle has run
-    forecasts: list[Tensor] = field(default_factory=list)  # valid then, by lead
+    def __init__(
+        self,
+        ensemble: Tensor,
+        step: int,
+        diagnostics: Diagnostics,
+        observer: Observer | None = None,
+        update: Update | None = None,
+        withheld: Callable[[int], Observations] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.cycle, self.step, self.diagnostics = Cycle(step, update, **settings), step, diagnostics
+        self.observer, self.withheld = observer, withheld
+        self.state, self.has_begun = FilterState(ensemble, time=0), False
+
+    @property
+    def ensemble(self) -> Tensor:
+        return self.state.ensemble
+
+    @property
+    def time(self) -> int | None:
+        """Of `ensemble`, once a cycle has run."""
+        return self.state.time if self.has_begun else None
+
+    def outlook(self, model: nn.Module, steps: int) -> Iterator[Tensor]:
+        return self.cycle.forecast(self.state, model, steps)
 
     def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.ensemble = self.ensemble.to(module.device)
-        self.forecasts = [forecast.to(module.device) for forecast in self.forecasts]
-        for part in (self.diagnostics, self.inflation):
-            if isinstance(part, nn.Module):
-                part.to(module.device)
+        self.load_state_dict(move_data_to_device(self.state_dict(), module.device), resumes=False)
+        self.diagnostics.to(module.device)
 
     def on_test_batch_end(
         self,
@@ -98,109 +89,38 @@ class Assimilation(Callback):
     ) -> None:
         truth, time = next(iter(batch.fields[0]), None), int(batch.times[0, 0])
         try:
-            scores = self.cycle(module, truth, time)
+            scores = self._cycle_to(time, module, truth)
         except (DivergenceError, torch.linalg.LinAlgError) as error:
             cause = error if isinstance(error, DivergenceError) else "its covariance is singular"
             raise DivergenceError(f"The filter diverged at {date_text(time)}: {cause}.") from error
         for logger in trainer.loggers:
             logger.log_metrics(scores, step=self.diagnostics.cycle_count() - 1)
 
-    def cycle(self, model: nn.Module, truth: Tensor | None, time: int) -> dict[str, float]:
-        forecast, scores = self.advance(model, time), {}
-        withheld = self.withheld(time).to(forecast.device) if self.withheld else None
+    def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.diagnostics.require_accepted(fewest_cycles=1)
 
-        def record(stage: str, ensemble: Tensor, lead_hours: float = 0) -> None:
-            scores.update(self.diagnostics.add(stage, ensemble, truth, time, lead_hours))
-            if withheld:
-                observed = withheld.observe(self.operators.extended(ensemble))
-                self.diagnostics.add_withheld(stage, observed, withheld, time, lead_hours)
-
-        for lead, ensemble in enumerate(self.forecasts, 1):
-            record("forecast", ensemble, lead * self.step / HOUR)
-        if self.observer is not None and self.update is not None:
-            observations = self.screened(self.observer(truth, time).to(forecast.device), time)
-            inflation = self.inflation if len(observations) else 1.0
-            factor = inflation(self.ensemble, observations) if callable(inflation) else inflation
-            self.ensemble = inflate(self.ensemble, factor)
-            record("background", self.ensemble)
-            if len(observations):
-                self.ensemble = self.analysed(inflate(forecast, factor), observations, time)
-        record("analysis", self.ensemble)
-        return scores
-
-    def advance(self, model: nn.Module, until: int) -> Tensor:
-        """Step all members in one batch; across a gap in the record, several times.
-
-        Returns the last step as it was before model error.
-        """
-        forecast = self.ensemble
-        for time in range(until - self.step if self.time is None else self.time, until, self.step):
-            forecast, self.ensemble = self._stepped(model, self.ensemble, time, 0)
-            if self.leads and time == self.time:  # the background is the newest forecast
-                older = enumerate(self.forecasts[: self.leads - 1], 1)
-                stepped = [self._stepped(model, state, time, lead)[1] for lead, state in older]
-                self.forecasts = [self.ensemble, *stepped]
-            else:
-                self.forecasts = []
-        self.time = until
-        return forecast
-
-    def outlook(self, model: nn.Module, steps: int) -> Iterator[Tensor]:
-        """The present ensemble, and then its forecast after each step, with model error."""
-        assert self.time is not None
-        yield (ensemble := self.ensemble)
-        for lead in range(steps):
-            yield (
-                ensemble := self._stepped(model, ensemble, self.time + lead * self.step, lead)[1]
-            )
-
-    def _stepped(
-        self, model: nn.Module, ensemble: Tensor, time: int, lead: int
-    ) -> tuple[Tensor, Tensor]:
-        def step(members: Tensor) -> Tensor:
-            times = torch.full((len(members),), time, device=members.device)
-            return model(members, times).to(members.dtype).contiguous()
-
-        forecast = Ranks.current().by_members(step, ensemble)
-        if self.widest is not None and (forecast.amax(0) - forecast.amin(0) > self.widest).any():
-            middle = forecast.median(0).values
-            forecast = forecast.clamp(middle - self.widest, middle + self.widest)
-        if self.model_error is None:
-            return forecast, forecast
-        return forecast, self.model_error(forecast, self._generator(time, 1 + lead))
-
-    def screened(self, observations: Observations, time: int) -> Observations:
-        observed = observations.observe(self.operators.extended(self.ensemble))
-        innovations = observations.values - observed.mean(0)
-        variances = anomalies(observed).square().sum(0) + observations.errors.square()
-        gross = innovations.abs() > (self.gross_error or torch.inf) * variances.sqrt()
-        self.diagnostics.add_innovations(observations.channels, innovations, variances, gross, time)
-        return observations[~gross]
-
-    def analysed(self, forecast: Tensor, observations: Observations, time: int) -> Tensor:
-        assert self.update is not None
-        background, generator = self.ensemble, self._generator(time, 0)
-        root = self.covariance(forecast, background) if self.covariance else anomalies(background)
-        root = self.operators.extended_root(root, background)
-        analysis = self.update(self.operators.extended(background), observations, root, generator)
-        analysis = analysis[:, : background.shape[1]]
-        for adjust in self.adjustments:
-            analysis = adjust(analysis, background, generator)
-        return analysis
-
-    def _generator(self, time: int, purpose: int) -> torch.Generator:
-        """Chance depends on the time alone, so a continued run draws what an unbroken one does."""
-        seeds = np.random.SeedSequence([self.seed, time % 2**64, purpose])
-        return torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
+    def _cycle_to(self, time: int, model: nn.Module, truth: Tensor | None) -> dict[str, float]:
+        state = self.state if self.has_begun else replace(self.state, time=time - self.step)
+        while state.time + self.step < time:  # a gap in the record
+            state = replace(self.cycle.step(state, model, None)[0], forecasts=(), is_analysis=False)
+        device = state.ensemble.device
+        observations = self.observer(truth, time).to(device) if self.observer else None
+        self.state, record = self.cycle.step(state, model, observations)
+        self.has_begun = True
+        withheld = self.withheld(time).to(device) if self.withheld else None
+        return self.diagnostics.add_cycle(self.state, record, truth, withheld, self.cycle)
 
     def state_dict(self) -> dict[str, Any]:
-        """All that the next cycle needs."""
-        inflation = self.inflation.state_dict() if isinstance(self.inflation, nn.Module) else {}
-        state = {"ensemble": self.ensemble, "forecasts": self.forecasts, "time": self.time}
-        return state | {"inflation": dict(inflation), "cycles": self.diagnostics.cycle_count()}
+        inflation = self.state.inflation._asdict() if self.state.inflation else {}
+        state = {"ensemble": self.ensemble, "forecasts": list(self.state.forecasts)}
+        cycles = self.diagnostics.cycle_count()
+        return state | {"time": self.time, "inflation": inflation, "cycles": cycles}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.ensemble, self.forecasts = state["ensemble"], state["forecasts"]
-        self.time, self.diagnostics.earlier_cycles = state["time"], state["cycles"]
-        if isinstance(self.inflation, nn.Module) and state["inflation"]:
-            self.inflation.load_state_dict(state["inflation"])
+    def load_state_dict(self, state: dict[str, Any], resumes: bool = True) -> None:
+        inflation = InflationState(**state["inflation"]) if state["inflation"] else None
+        self.has_begun = state["time"] is not None
+        self.state = FilterState(
+            state["ensemble"], state["time"] or 0, inflation, state["forecasts"], self.has_begun
+        )
+        if resumes:
+            self.diagnostics.earlier_cycles = state["cycles"]

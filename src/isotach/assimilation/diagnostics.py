@@ -8,82 +8,127 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from isotach.assimilation.covariances.sample import anomalies
+from isotach.assimilation.cycle import Cycle, CycleRecord, FilterState, Innovations
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.layout import Layout
-from isotach.data.times import to_datetimes
-from isotach.errors import DivergenceError
-from isotach.scores.gridded import area_mean, crps_of_errors, rank_histogram
-from isotach.scores.table import FORMULAS, field_rows
+from isotach.data.state import Constraints, State
+from isotach.data.times import HOUR, to_datetimes
+from isotach.errors import DivergenceError, InputError
+from isotach.scores.gridded import crps_of_errors, rank_histogram
+from isotach.scores.score import FIELD_SCORES, Forecasts, Score, own_scores, variance
+from isotach.scores.scorer import Scorer
 
 SPIN_UP_CYCLES = 8
+CYCLES_TO_JUDGE = 4  # before a filter that rejects most observations is stopped
 DIVERGED = 20  # an RMSE of this many climatological standard deviations
 Series = tuple[str, str, float]  # what is compared with, the stage, and the lead in hours or 0
+
+
+SCORES = (
+    *FIELD_SCORES,
+    # Against observations, the terms are sums over as many as each cycle has.
+    Score("withheld_rmse", "withheld_squared", "count", formula=lambda s, n: np.sqrt(s / n)),
+    Score("withheld_crps", "withheld_crps", "count", formula=np.divide),
+    Score("innovation_mean", "innovation", "count", formula=np.divide),
+    Score("innovation_rms", "departure", "count", formula=lambda s, n: np.sqrt(s / n)),
+    Score(
+        "innovation_ratio", "expected", "departure", formula=lambda v, s: np.sqrt(v / s), units="1"
+    ),
+)
 
 
 class Diagnostics(nn.Module):
     """
     Args:
         std: Each channel's climatological standard deviation, by which a blow-up is known.
+        state: Says which channels and cells are scored; by default all.
+        scores: Further scores of the fields.
         spin_up: Cycles that the summary leaves out.
         keep_fields: Keep the mean and spread of every analysis.
         derived: The names that observation operators give.
     """
-
-    weights: Tensor
 
     def __init__(
         self,
         layout: Layout,
         std: Sequence[float] | None = None,
         *,
+        state: State | None = None,
+        scores: Sequence[Any] | None = None,
         spin_up: int = SPIN_UP_CYCLES,
         keep_fields: bool = True,
         derived: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.layout, self.spin_up, self.keep_fields = layout, spin_up, keep_fields
-        self.register_buffer("weights", layout.grid.area_weights(), persistent=False)
+        state = state or State.unconstrained(len(layout.channels))
+        self.constraints, self.scored = Constraints(state, layout.grid), state.scored(layout.labels)
         self.limits = DIVERGED * torch.tensor(std or [torch.inf] * len(layout.channels))
         self.labels, self.units = [*layout.labels, *derived], layout.units + [""] * len(derived)
+        self.scorer = Scorer([*SCORES, *own_scores(scores)])  # by `Series`, and then by time
         self.times: list[int] = []
-        self.series: dict[Series, dict[int, dict[str, Tensor]]] = {}  # then by time and term
         self.means: list[Tensor] = []
         self.spreads: list[Tensor] = []
         self.latest: dict[str, Tensor] = {}
         self.earlier_cycles = 0  # of the runs that this one continues
+        self.clamped = 0  # values that a model step took too far from the ensemble
+        self.screened = torch.zeros(3, len(self.labels))  # by channel: used, rejected, and cycles
 
-    def add(
-        self, stage: str, ensemble: Tensor, truth: Tensor | None, time: int, lead_hours: float = 0
+    def add_cycle(
+        self,
+        state: FilterState,
+        record: CycleRecord,
+        truth: Tensor | None,
+        withheld: Observations | None,
+        cycle: Cycle,
     ) -> dict[str, float]:
-        """Record a stage of one cycle, and return the figures to log."""
-        ensemble, members = ensemble[:, : len(self.layout.channels)], len(ensemble)
-        origin = ensemble[0] if truth is None else truth
-        errors = ensemble - origin  # small numbers, which float32 sums well
-        error = errors.mean(0)
-        variance = (errors - error).square_().sum(0) / (members - 1)
-        # The factor lets a reliable ensemble of any size have a spread over error of 1.
-        terms = {"variance": area_mean(variance, self.weights) * (members + 1) / members}
-        size = origin.flatten(1).var(1) / 4 if truth is None else terms["variance"]
-        if truth is not None:
-            terms["squared"] = size = area_mean(error.square(), self.weights)
-            terms["absolute"] = area_mean(error.abs(), self.weights)
-            terms["crps"] = crps_of_errors(errors, weights=self.weights)
-            if not lead_hours:
-                terms["ranks"] = rank_histogram(ensemble, truth, weights=self.weights)
-        self._require_bounded(stage, torch.maximum(size, terms["variance"]).sqrt().cpu())
-        terms = self._keep(("fields", stage, lead_hours), time, terms)
-        if lead_hours:
+        """Score every stage of one cycle, and return the figures to log."""
+        if record.innovations is not None:
+            self._add_innovations(record.innovations, state.time)
+        self.clamped += 0 if record.clamped is None else int(record.clamped.sum())
+        stages = [
+            ("forecast", k * cycle.interval / HOUR, x) for k, x in enumerate(state.forecasts, 1)
+        ]
+        stages += [] if record.background is None else [("background", 0, record.background)]
+        figures: dict[str, float] = {}
+        for stage, lead, ensemble in (*stages, ("analysis", 0, state.ensemble)):
+            figures |= self._add_fields(("fields", stage, lead), ensemble, truth, state.time)
+            if withheld:
+                observed = withheld.observe(cycle.operators.extended(ensemble))
+                self._add_withheld(("withheld", stage, lead), observed, withheld, state.time)
+        return figures
+
+    def _add_fields(
+        self, series: Series, ensemble: Tensor, truth: Tensor | None, time: int
+    ) -> dict[str, float]:
+        (_, stage, lead), members = series, ensemble[:, None, : len(self.layout.channels)]
+        batch = Forecasts(
+            members, members[0] if truth is None else truth[None], self.constraints.weights
+        )
+        if truth is None:
+            terms = self.scorer.keep(series, [time], {"variance": variance(batch)})  # type: ignore[dict-item]
+            size = members[0].flatten(2).var(2).cpu() / 4
+        else:
+            terms = self.scorer.add(series, [time], batch)
+            size = terms["squared"]
+        self._require_bounded(stage, torch.maximum(size, terms["variance"])[0].sqrt())
+        if lead:
             return {}
-        self.latest[stage] = origin + error
+        if truth is not None:
+            ranks = rank_histogram(members, batch.observed, weights=batch.weights)
+            self.scorer.keep(series, [time], {"ranks": ranks})
+        self.latest[stage] = self.constraints.blanked(batch.mean[0])
         if stage == "analysis":
-            self._end_cycle(time, truth, variance)
+            self._end_cycle(time, truth, members[:, 0])
         figures = {"spread": terms["variance"].sqrt()}
         if truth is not None:
             figures |= {"rmse": terms["squared"].sqrt(), "mae": terms["absolute"]}
         return {
             f"{stage}_{name}/{label}": value
             for name, values in figures.items()
-            for label, value in zip(self.layout.labels, values.tolist(), strict=True)
+            for label, value in zip(self.scored, values[0].tolist(), strict=True)
+            if label is not None
         }
 
     def _require_bounded(self, stage: str, sizes: Tensor) -> None:
@@ -92,40 +137,52 @@ class Diagnostics(nn.Module):
                 state = f"off by {float(size):.3g}" if size.isfinite() else "no longer finite"
                 raise DivergenceError(f"the {stage} of {label} is {state}")
 
-    def _end_cycle(self, time: int, truth: Tensor | None, variance: Tensor) -> None:
+    def _end_cycle(self, time: int, truth: Tensor | None, members: Tensor) -> None:
         self.times.append(time)
         self.latest.pop("truth", None)
         self.latest |= {} if truth is None else {"truth": truth}
         if self.keep_fields:
+            spread = anomalies(members).square().sum(0).sqrt().float()
             self.means.append(self.latest["analysis"].cpu())
-            self.spreads.append(variance.sqrt().cpu())
+            self.spreads.append(self.constraints.blanked(spread).cpu())
 
-    def add_withheld(
-        self, stage: str, observed: Tensor, withheld: Observations, time: int, lead_hours: float
+    def _add_withheld(
+        self, series: Series, observed: Tensor, withheld: Observations, time: int
     ) -> None:
         errors = observed - withheld.values
         crps = crps_of_errors(errors[..., None, None], weights=errors.new_ones(1))
         terms = {"withheld_squared": errors.mean(0).square(), "withheld_crps": crps}
-        self._keep(("withheld", stage, lead_hours), time, self._sums(withheld.channels, terms))
+        self.scorer.keep(series, [time], self._sums(withheld.channels, terms))
 
-    def add_innovations(
-        self, channels: Tensor, innovations: Tensor, variances: Tensor, gross: Tensor, time: int
-    ) -> None:
-        terms = {"innovation": innovations, "departure": innovations**2, "expected": variances}
-        sums = self._sums(channels[~gross], {name: x[~gross] for name, x in terms.items()})
-        sums["rejected"] = self._sums(channels[gross], {})["count"]
-        self._keep(("innovations", "background", 0), time, sums)
+    def _add_innovations(self, innovations: Innovations, time: int) -> None:
+        channels, values, variances, rejected = innovations
+        terms = {"innovation": values, "departure": values**2, "expected": variances}
+        sums = self._sums(channels[~rejected], {name: x[~rejected] for name, x in terms.items()})
+        sums["rejected"] = self._sums(channels[rejected], {})["count"]
+        sums = self.scorer.keep(("innovations", "background", 0), [time], sums)
+        self.screened += torch.cat(
+            [sums["count"], sums["rejected"], sums["count"] + sums["rejected"] > 0]
+        )
+        self.require_accepted(CYCLES_TO_JUDGE)
+
+    def require_accepted(self, fewest_cycles: int) -> None:
+        """An analysis that most observations did not enter would be a free run in disguise."""
+        for label, (used, rejected, cycles) in zip(
+            self.labels, self.screened.T.tolist(), strict=True
+        ):
+            if cycles >= fewest_cycles and rejected > max(used, 2):
+                raise InputError(
+                    f"{rejected:.0f} of {used + rejected:.0f} observations of {label} are too far "
+                    "from the background to be used. Check their units, what they measure, and "
+                    "their errors."
+                )
 
     def _sums(self, channels: Tensor, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Each term's sum and the count, (1, channel)."""
         values = torch.stack([torch.ones_like(channels).double(), *terms.values()])
         sums = values.new_zeros(len(values), len(self.labels))
         sums.index_add_(1, channels % len(self.labels), values)
-        return dict(zip(("count", *terms), sums, strict=True))
-
-    def _keep(self, series: Series, time: int, terms: dict[str, Tensor]) -> dict[str, Tensor]:
-        terms = {name: values.cpu() for name, values in terms.items()}
-        self.series.setdefault(series, {})[time] = terms
-        return terms
+        return dict(zip(("count", *terms), sums[:, None], strict=True))
 
     def cycle_count(self) -> int:
         return self.earlier_cycles + len(self.times)
@@ -133,51 +190,45 @@ class Diagnostics(nn.Module):
     def settled_times(self) -> list[int]:
         return self.times[max(0, self.spin_up - self.earlier_cycles) :]
 
-    def stacked(self, series: Series, times: Sequence[int]) -> dict[str, np.ndarray]:
-        """Each term at those of `times` that have all terms, (time, channel), and `time`."""
-        cycles = self.series.get(series, {})
-        most = max(map(len, cycles.values()), default=0)
-        found = [time for time in times if time in cycles and len(cycles[time]) == most]
-        if not found:
-            return {}
-        terms = {k: np.stack([cycles[time][k] for time in found]) for k in cycles[found[0]]}
-        return {name: x.astype(float) for name, x in terms.items()} | {"time": np.array(found)}
-
     def score_rows(self, **keys: Any) -> Iterator[dict[str, object]]:
-        for series in sorted(self.series, key=lambda key: (key[0], key[2], key[1] == "analysis")):
-            cases, (_, stage, lead) = self.stacked(series, self.settled_times()), series
-            count = len(self.layout.channels if series[0] == "fields" else self.labels)
-            names = self.labels[:count], self.units[:count]
-            rows = field_rows(cases, *names, stage=stage, lead_hours=lead or None, **keys)
-            yield from (row for row in rows if np.isfinite(row["value"]))  # type: ignore[call-overload]
+        for series in sorted(self.scorer.series, key=lambda x: (x[0], x[2], x[1] == "analysis")):
+            labels = self.scored if series[0] == "fields" else self.labels
+            keys |= {"stage": series[1], "lead_hours": series[2] or None}
+            rows = self.scorer.rows(
+                series, labels, self.units[: len(labels)], cases=self.settled_times(), **keys
+            )
+            yield from (row for row in rows if np.isfinite(row["value"]))
 
     def by_cycle(self) -> pd.DataFrame:
         tables = []
-        for series in (series for series in self.series if not series[2]):
-            cases = self.stacked(series, self.times)
+        for series in (series for series in self.scorer.series if not series[2]):
+            cases = self.scorer.stacked(series)
             labels = self.layout.labels if series[0] == "fields" else self.labels
-            levels = [series[1]], to_datetimes(cases["time"]), labels
+            levels = [series[1]], to_datetimes(cases["case"]), labels
             with np.errstate(invalid="ignore"):  # a cycle may have no observations
                 columns = {
-                    metric: formula(*(cases[name] for name in names)).ravel()
-                    for metric, (names, formula) in FORMULAS.items()
-                    if cases.keys() >= set(names)
+                    x.name: x.formula(*terms).ravel() for x, terms in self.scorer.applicable(cases)
                 }
             if series[0] == "innovations":
                 columns |= {"used": cases["count"].ravel(), "rejected": cases["rejected"].ravel()}
             index = pd.MultiIndex.from_product(levels, names=["stage", "time", "variable"])
             tables.append(pd.DataFrame(columns, index))
         merged = pd.concat(tables).groupby(["stage", "time", "variable"], sort=False).first()
-        return merged.reset_index().sort_values("stage", ascending=False, kind="stable")
+        merged = merged.reset_index()
+        unscored = set(self.layout.labels) - set(self.scored)
+        return merged[~merged.variable.isin(unscored)].sort_values(
+            "stage", ascending=False, kind="stable"
+        )
 
     def rank_shares(self, stage: str) -> np.ndarray | None:
         """The rank histogram after spin-up, (channel, members + 1), if there is a truth."""
-        ranks = self.stacked(("fields", stage, 0), self.settled_times()).get("ranks")
+        ranks = self.scorer.stacked(("fields", stage, 0), self.settled_times()).get("ranks")
         return None if ranks is None else ranks.mean(0)
 
     def get_extra_state(self) -> dict[str, Any]:
-        kept = "times", "series", "means", "spreads", "latest", "earlier_cycles"
-        return {name: getattr(self, name) for name in kept}
+        kept = "times", "means", "spreads", "latest", "earlier_cycles", "clamped", "screened"
+        return {name: getattr(self, name) for name in kept} | {"series": self.scorer.series}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self.scorer.series = vars(self).pop("series")

@@ -9,19 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from isotach.assimilation.covariances.sample import anomalies  # noqa: F401
 from isotach.assimilation.localization import Localization
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.updates.banded import solve_banded
+from isotach.precision import exact_float32
 
 # Of the background variance. Keeps exact observations of one place, such as a pole, solvable.
 SMALLEST_ERROR_VARIANCE = 1e-12
 TOLERANCE = 3e-4  # on a pessimistic estimate of the increment's relative error
-
-
-def anomalies(ensemble: Tensor) -> Tensor:
-    """Z, such that Zᵀ Z is the sample covariance; in float64."""
-    ensemble = ensemble.double()
-    return (ensemble - ensemble.mean(0)).div_((len(ensemble) - 1) ** 0.5)
 
 
 def enkf_update(
@@ -50,6 +46,7 @@ def denkf_update(
     return increments(root, observations, innovations, localization).to(ensemble).add_(ensemble)
 
 
+@exact_float32()
 def increments(
     root: Tensor, observations: Observations, innovations: Tensor, localization: Localization
 ) -> Tensor:
@@ -61,9 +58,9 @@ def increments(
     heights = observations.heights
     background = observed.square().sum(0)
     variances = torch.maximum(observations.errors.square(), SMALLEST_ERROR_VARIANCE * background)
-    dtype = _precision(background / variances, ends)
+    dtype = _precision((background / variances).nan_to_num(0), ends)
     # In units of each innovation's spread, so that no choice of units can overflow.
-    scale = (background + variances).clamp(min=1e-300).rsqrt()
+    scale = (background + variances).rsqrt().where(background > 0, 0)
     observed = (observed * scale).to(dtype).T.contiguous()  # H Zᵀ, (observation, sample)
 
     def innovation_covariance(rows: slice, columns: slice) -> Tensor:
@@ -95,5 +92,4 @@ def _precision(variance_ratios: Tensor, ends: Tensor) -> torch.dtype:
     """float32 where it is safe: rounding grows with B/R, and with the root of the bandwidth."""
     bandwidths = ends - torch.arange(len(ends), device=ends.device)
     rounding = torch.finfo(torch.float32).eps * variance_ratios * bandwidths.sqrt()
-    exact_products = torch.get_float32_matmul_precision() == "highest"
-    return torch.float32 if exact_products and (rounding < TOLERANCE).all() else torch.float64
+    return torch.float32 if (rounding < TOLERANCE).all() else torch.float64

@@ -12,10 +12,12 @@ from torch import Tensor
 
 from isotach.assimilation.networks import Network
 from isotach.assimilation.observations.operators import Operators
+from isotach.assimilation.observations.quality import require_sea_level_pressure
 from isotach.assimilation.observations.reported import Reported
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.record import Record
-from isotach.data.times import HOUR, apart_in_day
+from isotach.data.state import FORCING
+from isotach.data.times import HOUR, apart_in_day, date_text
 from isotach.data.windows import Batch, Batches
 from isotach.errors import InputError
 from isotach.forecast.transition import TransitionModel
@@ -65,10 +67,10 @@ class Experiment:
             window=LONGEST_WINDOW if hours is None else hours * HOUR,
             withhold=self.network.withhold,
             derived=list(self.network.operators),
+            trained_on=data.trained_on or data.summary,
             seed=self.seed,
         )
-        scaling = (data.trained_on or data.summary).scaling
-        reported.require_plausible(data.layout, scaling.mean, scaling.std)
+        require_sea_level_pressure(reported.table, data.record)
         return reported
 
     @cached_property
@@ -81,13 +83,19 @@ class Experiment:
         last = min(last, own[-1]) if self.period == "val" else last
         if first > last:
             raise InputError("No observation lies in the validation period.")
+        if last > own[-1] and self.data.state.is_driven:
+            raise InputError(
+                f"The observations run past {date_text(own[-1])}, where the data ends, and the "
+                "model takes its forcing or its rim from the data."
+            )
         return np.arange(first, last + 1, self.data.step)
 
     def errors(self, model: TransitionModel) -> dict[int, float]:
         if self.reported is not None:
             typical = self.reported.table.groupby("channel")["error"].median()
             return {int(channel): error for channel, error in typical.items() if channel >= 0}
-        return self.network.errors(self.data.layout, model.summary.scaling.std)
+        errors = self.network.errors(self.data.layout, model.summary.scaling.std)
+        return {k: error for k, error in errors.items() if model.summary.state.roles[k] != FORCING}
 
     def site_count(self) -> int:
         if self.reported is not None:
@@ -125,7 +133,7 @@ class Experiment:
         }
 
     def fingerprints(self, scored: np.ndarray) -> dict[str, str]:
-        """The observations are test data too: filters that are given others are no rivals."""
+        """The observations are test data too: filters that are given others cannot be compared."""
         task: object = self.network
         if self.reported is not None:
             task = int(pd.util.hash_pandas_object(self.reported.table).sum())

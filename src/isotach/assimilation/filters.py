@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+import torch
 from torch import Generator, Tensor
 
-from isotach.assimilation.callback import Assimilation, Update
+from isotach.assimilation.callback import Assimilation
 from isotach.assimilation.covariances.hybrid import HybridCovariance
 from isotach.assimilation.covariances.inflation import (
     AdaptiveInflation,
@@ -18,6 +19,7 @@ from isotach.assimilation.covariances.inflation import (
     relax_to_prior_spread,
 )
 from isotach.assimilation.covariances.model_error import ModelError
+from isotach.assimilation.cycle import Update
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import denkf_update, enkf_update
 from isotach.assimilation.experiment import Experiment
@@ -26,6 +28,7 @@ from isotach.assimilation.observations.table import channel_heights
 from isotach.assimilation.updates.letkf import letkf_update, rotated
 from isotach.assimilation.updates.modified_cholesky import modified_cholesky_update
 from isotach.assimilation.updates.thesis import FORMS, thesis_update
+from isotach.data.state import FORCING
 from isotach.errors import (
     InputError,
     require_between,
@@ -36,11 +39,11 @@ from isotach.errors import (
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import CellGrid, Sphere
 from isotach.geo.grid import Grid
+from isotach.memory import require_memory
 
-LARGEST_DENSE_GB = 16
+LARGEST_DENSE = 16 * 2**30  # bytes
 MOST_STATIC = 0.95
-# Standard deviations. Where nothing is observed, a member can stray to where a network blows up.
-WIDEST = 3
+WIDEST = 3  # standard deviations
 CUTOFF_PER_RADIUS = 3.64  # where Gaspari-Cohn is nearest to the Gaussian of that radius
 
 
@@ -84,6 +87,9 @@ class InflatedFilter(Filter):
         residuals: How many residuals are kept.
         first_spread: Start from the last field before the period, with noise of so many standard
             deviations, and not from random earlier states.
+        widest: Where nothing is observed, a member can stray to where a network blows up. So a
+            model step may take it only so many standard deviations from the members' median; by
+            default 3. Variables with bounds, such as rain, are never cut.
     """
 
     inflation: float | str = "adaptive"
@@ -95,6 +101,7 @@ class InflatedFilter(Filter):
     static_share: float | None = None
     residuals: int = 128
     first_spread: float | None = None
+    widest: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,6 +114,8 @@ class InflatedFilter(Filter):
         require_between("filter.model_error", self.model_error, 0, 100)
         require_between("filter.static_share", self.static_share or 0, 0, 1)
         require_count("filter.residuals", self.residuals, least=2)
+        if self.widest not in (None, math.inf):
+            require_positive("filter.widest", self.widest)
         if self.first_spread is not None:
             require_positive("filter.first_spread", self.first_spread)
 
@@ -130,9 +139,12 @@ class InflatedFilter(Filter):
         error = ModelError.fit(model, data, experiment.period, self.residuals)
         share = self.static_share
         if share is None:
-            share = min(float((error.size() / model.change.flatten()).mean()), MOST_STATIC)
+            relative = (error.size() / model.change.flatten())[model.summary.state.without(FORCING)]
+            share = min(float(relative.mean()), MOST_STATIC)
         update, reach = self.update(model, experiment, error)
         adaptive = AdaptiveInflation(weights, model.channels)
+        is_free = torch.tensor(model.summary.state.bounded, device=model.device)[:, None, None]
+        widest = ((self.widest or WIDEST) * model.std).masked_fill(is_free, math.inf)
         is_hybrid = share or self.model_error
         if self.first_spread is None:
             first = experiment.climatological_ensemble(model, self.members)
@@ -142,7 +154,8 @@ class InflatedFilter(Filter):
             first,
             diagnostics=diagnostics,
             update=update,
-            widest=WIDEST * model.std.repeat(model.history, 1, 1),
+            widest=widest.repeat(model.history, 1, 1),
+            constraints=model.constraints,
             model_error=ModelError(self.model_error * error.residuals)
             if self.model_error
             else None,
@@ -285,14 +298,12 @@ class ThesisFilter(Filter):
             experiment.spun_up_ensemble(model, self.members, self.first_steps, noise),
             diagnostics=diagnostics,
             update=partial(thesis_update, geometry=geometry, radius=self.radius, form=self.form),
+            constraints=model.constraints,
             **experiment.observing(model, geometry),
         )
         return callback, {"Filter": f"thesis, {self.members} members, r = {self.radius:g} cells"}
 
 
 def _require_room(name: str, values_per_point: int, grid: Grid) -> None:
-    if (gigabytes := 8 * values_per_point * grid.size / 2**30) > LARGEST_DENSE_GB:
-        raise InputError(
-            f"{name} needs about {gigabytes:.0f} GB here. "
-            "Use filter=enkf or letkf, or a smaller data.box."
-        )
+    advice = "Use filter=enkf or letkf, or a smaller data.box."
+    require_memory(name, 8 * values_per_point * grid.size, advice, most=LARGEST_DENSE)

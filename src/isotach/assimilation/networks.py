@@ -1,22 +1,21 @@
-"""Observing networks: real observations, or noisy samples of a known truth."""
+"""The settings of an observing network, whose observations are simulated or reported."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from isotach.assimilation.observations.operators import Operator
+from isotach.assimilation.observations.simulated import Simulated, grid_sites, read_positions
 from isotach.assimilation.observations.table import channel_heights
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.layout import Layout
 from isotach.data.tables.observations import observation_table
-from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import (
     InputError,
     listing,
@@ -25,7 +24,7 @@ from isotach.errors import (
     require_count,
     require_positive,
 )
-from isotach.files import Source, find_files
+from isotach.files import Source
 from isotach.geo.geometry import Geometry
 from isotach.geo.grid import Grid
 
@@ -82,14 +81,12 @@ class Network:
 
     def sites(self, grid: Grid, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if self.positions is not None:
-            return _read_positions(self.positions)
-        if self.spacing is not None:
-            chosen = np.arange(grid.size).reshape(grid.shape)[:: self.spacing, :: self.spacing]
-        else:
-            count = max(1, round(self.fraction * grid.size))
-            chosen = random.choice(grid.size, count, replace=False)
-        lat, lon = grid.points()
-        return lat[chosen.ravel()], lon[chosen.ravel()]
+            return read_positions(self.positions)
+        return grid_sites(grid, random, self.fraction, self.spacing)
+
+    @property
+    def sources(self) -> list[Any]:
+        return [self.path, self.stations, self.positions]
 
     def errors(self, layout: Layout, std: Sequence[float]) -> dict[int, float]:
         """The error of each channel that is observed."""
@@ -145,47 +142,6 @@ class Network:
         layout: Layout | None = None,
     ) -> Callable[[Tensor | None, int], Observations]:
         """A seed and a time give one set of observations, whatever filter receives them."""
-        channels = list(errors)
-        heights = np.zeros(len(channels)) if layout is None else channel_heights(layout)[channels]
-
-        def draw(random: np.random.Generator) -> Observations:
-            lat, lon = self.sites(geometry.grid, random)
-            return Observations.at(
-                geometry,
-                lat=np.tile(lat, len(errors)),
-                lon=np.tile(lon, len(errors)),
-                channels=np.repeat(channels, len(lat)),
-                values=np.zeros(len(lat) * len(errors)),
-                errors=np.repeat(list(errors.values()), len(lat)),
-                heights=np.repeat(heights, len(lat)),
-            )
-
-        fixed = draw(np.random.default_rng(seed))
         moves = self.redraw and self.spacing is None and self.positions is None
-
-        def observe(truth: Tensor | None, time: int) -> Observations:
-            assert truth is not None
-            random = np.random.default_rng([seed, time % 2**64])
-            sites = (draw(random) if moves else fixed).to(truth.device)
-            noise = torch.from_numpy(random.normal(size=len(sites))).to(truth.device)
-            return replace(sites, values=sites.observe(truth[None])[0] + sites.errors * noise)
-
-        return observe
-
-
-def _read_positions(source: object) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(source, str | PathLike):
-        source = np.concatenate([_read_position_table(file) for file in find_files(source)])
-    try:
-        pairs = np.array(source, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"observations.positions cannot be read: {error}") from error
-    if pairs.ndim != 2 or pairs.shape[1] != 2 or not pairs.size or np.isnan(pairs).any():
-        raise InputError("observations.positions needs a latitude and a longitude for each site.")
-    return pairs[:, 0], pairs[:, 1]
-
-
-def _read_position_table(file: Path) -> np.ndarray:
-    table = read_table(file, PLACE_COLUMNS)
-    table.require(*PLACE_COLUMNS)
-    return np.column_stack([table.numbers(axis) for axis in PLACE_COLUMNS])
+        heights = None if layout is None else channel_heights(layout)
+        return Simulated(geometry, partial(self.sites, geometry.grid), moves, errors, heights, seed)

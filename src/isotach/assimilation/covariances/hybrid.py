@@ -1,9 +1,9 @@
 """A covariance that blends the ensemble's with a static one (Hamill and Snyder 2000)."""
 
-import torch
 from torch import Tensor
 
-from isotach.assimilation.enkf import anomalies
+from isotach.assimilation.covariances.sample import anomalies
+from isotach.assimilation.observations.operators import Operators
 from isotach.scores.gridded import area_mean
 
 
@@ -20,15 +20,30 @@ class HybridCovariance:
         self.weights = area_weights.to(self.static)
         self.static_variance = self._variance(self.static)
 
-    def __call__(self, forecast: Tensor, background: Tensor) -> Tensor:
+    def __call__(self, forecast: Tensor, background: Tensor, operators: Operators) -> Tensor:
         """Z, from the ensemble before and after model error was added."""
-        members, (samples, channels) = len(forecast), self.static.shape[:2]
-        root = self.static.new_zeros(members + samples, *forecast.shape[1:])
-        root[:members] = anomalies(forecast).mul_((1 - self.share) ** 0.5)
+        members, (samples, channels), layers = (
+            len(forecast),
+            self.static.shape[:2],
+            forecast.shape[1],
+        )
+        root = self.static.new_zeros(
+            members + samples, layers + len(operators.functions), *forecast.shape[2:]
+        )
+        root[:members] = anomalies(operators.extended(forecast)).mul_((1 - self.share) ** 0.5)
         wanted = self._variance(anomalies(background[:, :channels]))
         missing = (wanted - self._variance(root[:members, :channels])).clamp(min=0)
         factor = (missing / self.static_variance).nan_to_num(0, 0).sqrt()
-        torch.mul(self.static, factor[:, None, None], out=root[members:, :channels])
+        root[members:, :channels] = self.static * factor[:, None, None]
+        if operators.functions:
+            # A nonlinear operator must meet states that are as far apart as the members are.
+            size = (missing / wanted).nanmean().nan_to_num().clamp(min=1e-6).sqrt() / (
+                samples - 1
+            ) ** 0.5
+            states = background.double().mean(0) + root[members:, :layers] / size
+            root[members:, layers:] = (
+                anomalies(operators.derived(states)) * size * (samples - 1) ** 0.5
+            )
         return root
 
     def _variance(self, root: Tensor) -> Tensor:

@@ -1,12 +1,17 @@
 """Inflation widens an ensemble about its mean."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
+from isotach.assimilation.covariances.sample import anomalies
 from isotach.assimilation.observations.vector import Observations
 
 DRIFT = 0.1  # how far the squared factor may move in a cycle, as a standard deviation
 LIMITS = (0.5, 4.0)  # of the squared factor
+RESTORED = 0.5  # at most this power of the last analysis's σᵇ / σᵃ
 
 
 def inflate(ensemble: Tensor, factor: Tensor | float) -> Tensor:
@@ -32,34 +37,55 @@ def relax_to_prior_spread(analysis: Tensor, background: Tensor, share: float) ->
     return inflate(analysis, 1 + share * (ratio - 1))
 
 
-class AdaptiveInflation(torch.nn.Module):
-    """One factor for each channel, such that the spread explains the innovations.
+class InflationState(NamedTuple):
+    squared: Tensor  # the squared factor, by channel
+    contraction: Tensor | None = None  # σᵇ / σᵃ of the last analysis, (channel, lat, lon)
+
+    def after(self, background: Tensor, analysis: Tensor) -> "InflationState":
+        before, after = (
+            anomalies(x[:, : len(self.squared)]).square().sum(0) for x in (background, analysis)
+        )
+        return self._replace(
+            contraction=(before / after).nan_to_num(1, 1e12).sqrt().clamp(min=1).float()
+        )
+
+
+@dataclass(frozen=True)
+class AdaptiveInflation:
+    """A factor for each channel, such that the spread explains the innovations.
 
     Each cycle gives an estimate of the squared factor, (⟨d²⟩ − ⟨R⟩) / ⟨H P Hᵀ⟩. It is weighed
     against the running value by its own sampling variance, after Miyoshi (2011).
+
+    At each point the factor gives back at most a share of what the last analysis took from the
+    spread there. So it is 1 where no observation reaches, and nothing grows without bound.
     """
 
     area_weights: Tensor
-    squared: Tensor
+    channels: int
 
-    def __init__(self, area_weights: Tensor, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("area_weights", area_weights.flatten().double(), persistent=False)
-        self.register_buffer("squared", torch.ones(channels, dtype=torch.float64))
-
-    def forward(self, ensemble: Tensor, observations: Observations) -> Tensor:
-        """The factor for each layer of `ensemble`, (layer, 1, 1)."""
+    def estimate(
+        self, state: InflationState | None, ensemble: Tensor, observations: Observations
+    ) -> tuple[InflationState, Tensor]:
+        """The new state, and the factor for each layer of `ensemble`, (layer, lat, lon)."""
+        state = state or InflationState(ensemble.new_ones(self.channels, dtype=torch.float64))
         observations = observations[observations.channels >= 0]  # not those through an operator
         observed = observations.observe(ensemble)
-        mean = observed.mean(0)
-        variance = (observed - mean).square().sum(0) / (len(ensemble) - 1)
-        weights = self.area_weights[observations.corners[:, 0] % len(self.area_weights)]
-        terms = [(observations.values - mean).square(), observations.errors.square(), variance]
-        sums = self.squared.new_zeros(4, len(self.squared))
-        sums.index_add_(1, observations.channels, weights * torch.stack([*terms, weights**0]))
+        areas = self.area_weights.flatten().to(observed)
+        weights = areas[observations.corners[:, 0] % len(areas)]
+        misses, variances = (
+            observations.values - observed.mean(0),
+            anomalies(observed).square().sum(0),
+        )
+        terms = torch.stack([misses.square(), observations.errors.square(), variances, weights**0])
+        sums = observed.new_zeros(4, self.channels).index_add(
+            1, observations.channels, weights * terms
+        )
         innovation, error, spread, count = sums
         estimate = (innovation - error) / spread
-        uncertainty = 2 / count * (self.squared + error / spread).square()
-        step = DRIFT**2 / (DRIFT**2 + uncertainty) * (estimate - self.squared)
-        self.squared = (self.squared + torch.where(spread > 0, step, 0)).clamp(*LIMITS)
-        return self.squared.sqrt().repeat(ensemble.shape[1] // len(self.squared))[:, None, None]
+        uncertainty = 2 / count * (state.squared + error / spread).square()
+        step = DRIFT**2 / (DRIFT**2 + uncertainty) * (estimate - state.squared)
+        squared = (state.squared + torch.where(spread > 0, step, 0)).clamp(*LIMITS)
+        most = ensemble.new_ones(()) if state.contraction is None else state.contraction**RESTORED
+        factor = squared.sqrt().to(ensemble)[:, None, None].clamp(1 / most, most)
+        return InflationState(squared), factor.repeat(ensemble.shape[1] // self.channels, 1, 1)

@@ -33,14 +33,14 @@ class ModelError:
         if len(pairs) < 2:
             raise InputError("Model error needs at least three times before the cycled period.")
         residuals = _residuals(model, data, pairs)
-        seen = pairs[:, 1] < periods["val"][0]
-        if seen.any():
-            unseen = residuals[~seen]
+        fitted = pairs[:, 1] < periods["val"][0]
+        if fitted.any():
+            unseen = residuals[~fitted]
             if not len(unseen):
                 unseen = _residuals(model, data, data.windows("val", 2).positions[-samples:])
             weights = data.grid.area_weights().to(residuals)
-            sizes = [area_mean(r.square(), weights).mean(0) for r in (unseen, residuals[seen])]
-            residuals[seen] *= (sizes[0] / sizes[1]).sqrt().nan_to_num(1, 1)[:, None, None]
+            sizes = [area_mean(r.square(), weights).mean(0) for r in (unseen, residuals[fitted])]
+            residuals[fitted] *= (sizes[0] / sizes[1]).sqrt().nan_to_num(1, 1)[:, None, None]
         return cls(residuals)
 
     def __call__(self, ensemble: Tensor, generator: torch.Generator) -> Tensor:
@@ -78,5 +78,6 @@ def _residuals(model: TransitionModel, data: FieldsDataModule, pairs: np.ndarray
         now, then = batch.numpy().T
         state = record.states(now, model.history, data.step).to(model.device)
         time = torch.from_numpy(record.times[now]).to(model.device)
-        residuals.append(record[then].to(model.device) - model.next_fields(state, time))
+        residual = record[then].to(model.device) - model(state, time)[:, : model.channels]
+        residuals.append(model.constraints.blanked(residual).nan_to_num())
     return torch.cat(residuals).contiguous()

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from isotach.assimilation.enkf import anomalies
 from isotach.errors import InputError
 
 # From the model's fields by name, each (member, lat, lon), to one more such field.
@@ -23,16 +22,9 @@ class Operators:
     functions: Mapping[str, Operator] = field(default_factory=dict)
 
     def extended(self, states: Tensor) -> Tensor:
-        return torch.cat([states, self._derived(states)], 1) if self.functions else states
+        return torch.cat([states, self.derived(states)], 1) if self.functions else states
 
-    def extended_root(self, root: Tensor, ensemble: Tensor) -> Tensor:
-        """Z is treated as the anomalies of an ensemble about the same mean."""
-        if not self.functions:
-            return root
-        states = ensemble.double().mean(0) + root * (len(root) - 1) ** 0.5
-        return torch.cat([root, anomalies(self._derived(states))], 1)
-
-    def _derived(self, states: Tensor) -> Tensor:
+    def derived(self, states: Tensor) -> Tensor:
         given, derived = dict(zip(self.labels, states.unbind(1), strict=False)), []
         for name, function in self.functions.items():
             derived.append(function(given))

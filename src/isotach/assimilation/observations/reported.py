@@ -1,21 +1,23 @@
 """Real observations, gathered into cycles."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 import torch
 
+from isotach.assimilation.observations.quality import impossible, masked, require_one_period
 from isotach.assimilation.observations.table import place_on_levels, to_observations
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.layout import Layout
+from isotach.data.summary import DataSummary
 from isotach.data.tables.observations import checked
 from isotach.data.times import span_text, to_seconds
 from isotach.errors import InputError, listing
 from isotach.geo.geometry import Sphere
 
 PLACE = ["variable", "lat", "lon", "level"]
-IMPLAUSIBLE = 20  # standard deviations between the typical value and the model's climate
+DISAGREEMENT = 5  # stated errors, between two values of one place and time that are averaged
 
 
 class Reported:
@@ -25,6 +27,7 @@ class Reported:
         window: Seconds that an observation may lie from its cycle.
         withhold: The share of the sites that is only scored, never assimilated.
         derived: Names that observation operators give.
+        trained_on: The model's data, by which impossible values and masked places are known.
     """
 
     def __init__(
@@ -37,13 +40,16 @@ class Reported:
         window: float,
         withhold: float = 0,
         derived: Collection[str] = (),
+        trained_on: DataSummary | None = None,
         seed: int = 0,
     ) -> None:
         self.geometry = Sphere(layout.grid)
         self.set_aside: dict[str, int] = {}
         if "time" not in table:
             raise InputError(f"Observations need a time; the columns: {listing(table.columns)}.")
-        table = checked(table).reset_index(drop=True)
+        table = checked(table)
+        self.set_aside |= table.attrs.get("set_aside", {})
+        table = table.reset_index(drop=True)
         times = to_seconds(pd.to_datetime(table["time"], utc=True).dt.tz_localize(None).to_numpy())
         cycles = first + (times - first + step // 2) // step * step
         table = table.assign(cycle=cycles, apart=abs(times - cycles), lon=table["lon"] % 360)
@@ -59,9 +65,13 @@ class Reported:
         table = self._keep(table, np.isfinite(row + column), "outside the grid")
         table = table.join(place_on_levels(table, layout, derived))
         table = self._keep(table, table.channel.notna(), "beyond the model's levels")
+        if trained_on is not None:
+            table = self._keep(table, ~impossible(table, trained_on), "impossible")
+            table = self._keep(table, ~masked(table, trained_on), "where the field does not exist")
         if table.empty:
             when = f" They run from {span_text(np.sort(times))}." if len(times) else ""
             raise InputError(f"No observation can be used: {self.describe_set_aside()}.{when}")
+        require_one_period(table, step)
         self.table = self._merged(table)
         # By a hash of the place, so that a site stays withheld when a later run has other sites.
         sites = self.table[["lat", "lon"]].round(4).assign(seed=seed)
@@ -76,10 +86,18 @@ class Reported:
         return table[kept]
 
     def _merged(self, table: pd.DataFrame) -> pd.DataFrame:
-        """One value for each place and cycle: the mean of those nearest to it in time."""
+        """One value for each place and cycle: the mean of those nearest to it in time.
+
+        Values that contradict each other stay apart, so that the background can reject one.
+        """
         group = table.groupby(["cycle", *PLACE], dropna=False).ngroup()
         nearest = table[table.apart == table.apart.groupby(group).transform("min")]
         nearest = nearest.drop_duplicates(["cycle", *PLACE, "value", "error"])
+        values, errors = (nearest[name].groupby(group) for name in ("value", "error"))
+        disagree = values.transform("max") - values.transform(
+            "min"
+        ) > DISAGREEMENT * errors.transform("max")
+        group = nearest.groupby([group, nearest["value"].where(disagree, 0)]).ngroup()
         weights = nearest["error"].clip(lower=1e-100) ** -2
         weights /= weights.groupby(group).transform("sum")
         merged = nearest.groupby(group).first()
@@ -88,18 +106,6 @@ class Reported:
         if len(merged) < len(table):
             self.set_aside["repeated"] = len(table) - len(merged)
         return merged.reset_index(drop=True)
-
-    def require_plausible(
-        self, layout: Layout, mean: Sequence[float], std: Sequence[float]
-    ) -> None:
-        for k, typical in self.table.groupby("channel")["value"].median().items():
-            if k >= 0 and abs(typical - mean[int(k)]) > IMPLAUSIBLE * std[int(k)]:
-                channel = layout.channels[int(k)]
-                raise InputError(
-                    f"Observations of {channel.label} are about {typical:g}, and the "
-                    f"model's fields about {mean[int(k)]:g} {channel.units}. "
-                    "Give them in the model's units."
-                )
 
     def describe_set_aside(self) -> str:
         return listing(f"{count} {reason}" for reason, count in self.set_aside.items())

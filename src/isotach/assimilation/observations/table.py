@@ -12,9 +12,13 @@ from isotach.geo.geometry import Geometry
 
 
 def channel_heights(layout: Layout) -> np.ndarray:
-    """In scale heights above the lowest level. Surface variables lie there too."""
-    levels = np.array([channel.level or np.nan for channel in layout.channels])
-    return np.nan_to_num(np.log(np.nanmax(levels, initial=1e-9) / levels))
+    return _heights(layout, np.array([channel.level or np.nan for channel in layout.channels]))
+
+
+def _heights(layout: Layout, levels: np.ndarray) -> np.ndarray:
+    """In scale heights above the lowest level. What has no level lies there too."""
+    lowest = max((channel.level for channel in layout.channels if channel.level), default=np.nan)
+    return np.nan_to_num(np.log(lowest / np.where(levels > 0, levels, np.nan)))
 
 
 def place_on_levels(
@@ -30,6 +34,7 @@ def place_on_levels(
         own = {c.level or 0: k for k, c in enumerate(layout.channels) if c.variable == name}
         if not own or 0 in own:
             placed[:2, rows] = own[0] if own else list(derived).index(name) - len(derived)
+            placed[3, rows] = 0 if own else _heights(layout, levels[rows])
             continue
         known, channels = np.array(sorted(own.items())).T
         wanted = np.where(np.isnan(levels[rows]) & (len(own) == 1), known[0], levels[rows])

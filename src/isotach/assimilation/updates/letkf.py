@@ -18,11 +18,13 @@ from torch.nn.functional import embedding
 from isotach.assimilation.localization import Localization
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.updates.local_gains import local_gains, transform_functions
+from isotach.precision import exact_float32
 
 SMALLEST_ERROR_VARIANCE = 1e-9  # of the background's; keeps A within reach of float64
 LEAST_DAMPING = 0.02  # so no regulated observation has under 2% of the background's variance
 
 
+@exact_float32()
 def letkf_update(
     ensemble: Tensor,
     observations: Observations,
@@ -39,7 +41,7 @@ def letkf_update(
     observations = observations[localization.sweep(observations.positions).argsort()]
     observed, members = observations.observe(root), observations.observe(ensemble)
     floor = SMALLEST_ERROR_VARIANCE * observed.square().sum(0)
-    scale = torch.maximum(observations.errors.square(), floor).clamp(min=1e-300).rsqrt()
+    scale = torch.maximum(observations.errors.square(), floor).rsqrt().where(floor > 0, 0)
     s, mean = (observed * scale).T.contiguous(), members.mean(0)
     innovation = (observations.values - mean) * scale
     anomalies = ((members - mean) * scale).T.contiguous()

@@ -29,7 +29,7 @@ def local_gains(s: Tensor, taper: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     sizes = s.square().sum(2).float()
     taper = taper * (taper * sizes[:, None] > NEGLIGIBLE)
     bound = _largest_eigenvalue(s, taper, sizes)
-    dtype = torch.float32 if bound < FLOAT32_CONDITION and _exact_products() else torch.float64
+    dtype = torch.float32 if bound < FLOAT32_CONDITION else torch.float64
     rate = 2 * math.atanh(bound**-0.5)  # at which Chebyshev coefficients fall
     degree = max(2, math.ceil(math.log(bound**0.5 / TOLERANCE) / rate))
     direct = EIGH_COST * float(((taper > 0).sum(2).clamp(max=samples) + 8.0).square().mean())
@@ -39,10 +39,6 @@ def local_gains(s: Tensor, taper: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     else:  # in float32, LAPACK can return NaN for so wide a range of values
         for_mean, for_anomalies = _by_eigenvalues(s.double(), taper.double(), z.double())
     return for_mean, for_anomalies
-
-
-def _exact_products() -> bool:
-    return torch.get_float32_matmul_precision() == "highest"
 
 
 def _largest_eigenvalue(s: Tensor, taper: Tensor, sizes: Tensor) -> float:

@@ -6,6 +6,8 @@ sparse triangle T and the residual variances a diagonal D:
     B⁻¹ = Tᵀ D⁻¹ T,    Xᵃ = Xᵇ + (B⁻¹ + Hᵀ R⁻¹ H)⁻¹ Hᵀ R⁻¹ (Y − H Xᵇ)
 """
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -26,9 +28,14 @@ def modified_cholesky_update(
     ridge: float,
 ) -> Tensor:
     """Analyse each observed variable of (member, layer, lat, lon) on its own."""
-    analysis, earlier = ensemble.clone(), predecessors(grid, radius).to(ensemble.device)
+    analysis, earlier = (
+        ensemble.clone(),
+        predecessors(grid.shape, grid.wraps, radius).to(ensemble.device),
+    )
     for channel, own in observations.by_channel(grid.size):
         z = root[:, channel].flatten(1).T.contiguous()
+        if not z.any():  # equal members, which no observation can move
+            continue
         band = z.new_zeros(grid.size, min(grid.size, (radius + 1) * grid.shape[1] + 1))
         # The published ridge is on sums of squares in kelvin or m/s. Ours follows the units.
         penalty = ridge * float(z.square().sum(1).mean()) / (len(ensemble) - 1) + 1e-200
@@ -46,13 +53,14 @@ def modified_cholesky_update(
     return analysis
 
 
-def predecessors(grid: Grid, radius: int) -> Tensor:
+@lru_cache(maxsize=1)
+def predecessors(shape: tuple[int, int], wraps: bool, radius: int) -> Tensor:
     """For each point, the earlier ones in its box, (point, place); −1 where there is none."""
-    rows, columns = grid.shape
+    rows, columns = shape
     row, column = torch.arange(rows)[:, None, None, None], torch.arange(columns)[:, None, None]
     across = torch.arange(-radius, radius + 1)
     near_row = row + torch.arange(-min(radius, rows - 1), 1)[:, None]
-    near_column = (column + across[:columns]) % columns if grid.wraps else column + across
+    near_column = (column + across[:columns]) % columns if wraps else column + across
     index = near_row * columns + near_column
     valid = (near_row >= 0) & (near_column >= 0) & (near_column < columns)
     index = index.where(valid & (index < row * columns + column), -1).flatten(2).flatten(0, 1)
