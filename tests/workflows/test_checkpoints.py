@@ -37,7 +37,7 @@ def test_loading_runs_nothing_that_the_file_names(trained, tmp_path):
     changes = {
         "not an Isotach checkpoint": {"settings": Trap(tmp_path / "sprung")},
         "Name its class": {"model": "subprocess.Popen"},
-        "has format 2.*Upgrade": {"format_version": 2},
+        "has format 3.*Upgrade": {"format_version": 3},
         "damaged": {"summary": {}},
     }
     for cause, change in changes.items():

@@ -5,27 +5,31 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from isotach.assimilation.callback import Assimilation
+from isotach.errors import InputError
 from isotach.files import written_whole
-from isotach.nn.training import share_done
+from isotach.nn import checkpoint
+from isotach.nn.model import Model
+from isotach.nn.schedule import share_done
 from isotach.progress import say
-from isotach.runs import checkpoint
-from isotach.runs.trainer import TrainerOptions, quiet_trainer
-from isotach.workflows.run_folder import RunFolder
+from isotach.runs.run import Run
+from isotach.runs.trainer import OPTIMIZATION, TrainerOptions, quiet_trainer
 
 SAVING_SHARE = 0.02  # of the running time
 
 
 class _Keeper(Callback):
-    """Saves at the first chance, and then as often as costs little."""
+    """Saves at the first chance, and then as often as costs little.
 
-    def __init__(self, run: RunFolder, name: str) -> None:
+    A ModelCheckpoint saves at fixed intervals, and never between the batches of a test.
+    """
+
+    def __init__(self, run: Run, name: str, resumes: bool) -> None:
         self.file, self.next_time = run.progress / f"{name}.ckpt", 0.0
-        self.resumes = run.resumes and self.file.exists()
-        self.logged = run.losses() if self.resumes else None  # a new logger discards its file
+        self.logged = run.losses() if resumes else None  # a new logger discards its file
 
     def keep_if_due(self, trainer: Trainer) -> None:
         start = time.monotonic()
@@ -59,11 +63,11 @@ class KeepTraining(_Keeper):
 
 
 class KeepCycling(_Keeper):
-    def __init__(self, run: RunFolder, name: str, cycling: Assimilation, *others: Callback) -> None:
-        super().__init__(run, name)
+    def __init__(self, run: Run, name: str, cycling: Assimilation, *others: Callback) -> None:
+        content = progress_in(run.progress / f"{name}.ckpt") if run.resumes else None
+        super().__init__(run, name, resumes=bool(content))
         self.cycling, self.callbacks = cycling, [cycling, *others]
-        if self.resumes:
-            _, content = checkpoint.read(self.file, "")
+        if content:
             for callback, state in zip(self.callbacks, content["callbacks"], strict=True):
                 callback.load_state_dict(state)
             cycling.diagnostics.set_extra_state(content["diagnostics"])
@@ -82,40 +86,45 @@ class KeepCycling(_Keeper):
             checkpoint.write(content, self.file)
 
 
+def progress_in(file: Path) -> dict[str, Any] | None:
+    """What an interrupted run kept. If that is damaged, the work is done again."""
+    try:
+        return checkpoint.unpickled(file) if file.exists() else None
+    except InputError:
+        say(f"{file} is damaged, so that part of the job starts again.")
+        return None
+
+
 def fit(
-    module: LightningModule,
+    module: Model,
     options: TrainerOptions,
-    run: RunFolder | None,
+    run: Run | None,
     name: str,
     *,
-    seed: int,
     logged: bool = True,
     **loaders: Any,
 ) -> None:
-    """Train `module`, from where an interrupted run left it if `run` resumes one."""
-    folder = Path() if run is None else run.progress
+    """Train `module`, from where an interrupted run left it if `run` resumes one.
+
+    A user's callbacks take part only in the training that is `logged`.
+    """
+    options, folder = dict(options or {}), Path() if run is None else run.progress
     partial, whole = folder / f"{name}.ckpt", folder / f"{name}.trained.ckpt"
     resumes = run is not None and run.resumes
-    if resumes and whole.exists():
-        module.load_state_dict(checkpoint.read(whole, "")[1]["state_dict"])
+    if resumes and (trained := progress_in(whole)):
+        module.load_state_dict(trained["state_dict"])
         return
-    start = partial if resumes and partial.exists() else None
-    if start:
+    if start := partial if resumes and progress_in(partial) else None:
         say(f"Resuming the training of {name}.")
-    callbacks = [SeedEpochs(seed), *([] if run is None else [KeepTraining(run, name)])]
+    if any(chosen := [options.get(part) for part in OPTIMIZATION]):
+        module.optimize_with(*chosen)
+    options["callbacks"] = options.get("callbacks", ()) if logged else ()
+    for saver in (x for x in options["callbacks"] if isinstance(x, ModelCheckpoint) and run):
+        saver.dirpath = saver.dirpath or folder.parent / "checkpoints"
+    callbacks = [] if run is None else [KeepTraining(run, name, resumes=bool(start))]
     with quiet_trainer(
         options, f"Training {name}", callbacks=callbacks, log_to=run if logged else None
     ) as trainer:
         trainer.fit(module, ckpt_path=start, weights_only=True, **loaders)
     if run is not None and run.writes:
         checkpoint.write({"state_dict": dict(module.state_dict())}, whole)
-
-
-class SeedEpochs(Callback):
-    """An epoch's chance follows from its number and the rank, so a resumed run repeats it."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-
-    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        torch.manual_seed(hash((self.seed, trainer.current_epoch, trainer.global_rank)) % 2**63)

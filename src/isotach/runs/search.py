@@ -3,7 +3,7 @@
 import socket
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,15 @@ import optuna
 import pandas as pd
 import psutil
 from filelock import FileLock
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
+from optuna_integration import PyTorchLightningPruningCallback
 
 from isotach.errors import InputError, listing, require_choice, require_count
 from isotach.report.page import Report
 from isotach.report.search import search_report
-from isotach.scores.table import HIGHER_IS_BETTER, IDEALS, KEYS
+from isotach.scores.table import BEST, KEYS, Best
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,24 @@ class Search:
     name: str = "isotach"
     prune: bool = True
     seed: int = 0
+    own_metrics: Mapping[str, Best] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_count("search.trials", self.trials)
         require_count("search.workers", self.workers)
         for column in self.objective:
             require_choice("column for search.objective", column, KEYS)
-        if self.objective.get("metric") in (None, *IDEALS):
+        if self.best not in ("lowest", "highest"):
             raise InputError("search.objective needs a metric that is best when lowest or highest.")
+
+    @property
+    def best(self) -> Best:
+        return {**BEST, **self.own_metrics}.get(self.objective.get("metric", ""))
+
+    def pruning(self, trial: optuna.Trial) -> list[Callback]:
+        """Optuna reads the loss in the study's direction, so that must be downwards."""
+        prunes = self.prune and self.best == "lowest"
+        return [PyTorchLightningPruningCallback(trial, "val_loss")] if prunes else []
 
     @cached_property
     def distributions(self) -> dict[str, Any]:
@@ -63,16 +74,20 @@ class Search:
         self.folder.mkdir(parents=True, exist_ok=True)
         pruner = optuna.pruners.PercentilePruner(30, n_startup_trials=2, n_warmup_steps=3)
         with self._alone():  # two workers must not both create the tables
-            study = optuna.create_study(
+            return self._created(pruner)
+
+    def _created(self, pruner: optuna.pruners.BasePruner) -> optuna.Study:
+        try:
+            return optuna.create_study(
                 storage=self.storage or f"sqlite:///{self.folder.resolve() / 'study.db'}",
                 study_name=self.name,
-                direction="maximize"
-                if self.objective["metric"] in HIGHER_IS_BETTER
-                else "minimize",
-                pruner=pruner if self.prune else optuna.pruners.NopPruner(),
+                direction="maximize" if self.best == "highest" else "minimize",
+                pruner=pruner,
                 load_if_exists=True,
             )
-        return study
+        except Exception as error:  # each database's driver has its own kinds
+            cause = str(error.__cause__ or error).partition("\n")[0]
+            raise InputError(f"search.storage={self.storage} cannot be opened: {cause}") from None
 
     def _alone(self) -> FileLock:
         return FileLock(self.folder / ".study.lock")
@@ -113,7 +128,7 @@ class Search:
             raise InputError(
                 f"No score matches search.objective={self.objective}. Metrics: {metrics}."
             )
-        if self.objective["metric"] in HIGHER_IS_BETTER:
+        if self.best == "highest" or (rows.value < 0).any():
             return float(rows.value.mean())
         return float(np.exp(np.log(rows.value.clip(lower=1e-300)).mean()))
 
@@ -129,22 +144,8 @@ class Search:
                 importances = optuna.importance.get_param_importances(
                     self.study, evaluator=evaluator
                 )
-        lowest, name = self.objective["metric"] not in HIGHER_IS_BETTER, self.objective["metric"]
+        lowest, name = self.best == "lowest", self.objective["metric"]
         return search_report(pd.DataFrame(trials), importances, name, lowest, simulated)
-
-
-class Pruning(Callback):
-    def __init__(self, trial: optuna.Trial) -> None:
-        self.trial = trial
-        # Optuna reads intermediate values in the study's direction.
-        self.sign = -1 if trial.study.direction == optuna.study.StudyDirection.MAXIMIZE else 1
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.trial.report(
-            self.sign * float(trainer.callback_metrics["val_loss"]), trainer.current_epoch
-        )
-        if self.trial.should_prune():
-            raise optuna.TrialPruned(f"pruned after epoch {trainer.current_epoch + 1}")
 
 
 def _distribution(name: str, spec: Any) -> Any:

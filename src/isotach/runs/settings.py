@@ -8,6 +8,7 @@ import yaml
 # These say where and on what a job runs. They do not make it another experiment.
 INCIDENTAL = (
     *("out", "overwrite", "resume", "logger", "search", "data.memory_gb"),
+    *("data.workers", "data.prefetch", "data.pin_memory"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
 )
 
@@ -28,5 +29,6 @@ def essential_settings(text: str) -> dict[str, Any]:
 
 
 def changed_settings(before: str, after: str) -> list[str]:
+    """A setting that a later release has added counts as unchanged while it is null."""
     old, new = essential_settings(before), essential_settings(after)
     return [name for name in old | new if old.get(name) != new.get(name)]

@@ -50,7 +50,8 @@ class WeightsAndBiases(Tracker):
             config=settings,
             mode="offline" if self.offline else "online",
             reinit="create_new",
-            settings=wandb.Settings(silent=self.offline, console="off"),
+            # Its metadata would hold the command line, and so any password in that.
+            settings=wandb.Settings(silent=self.offline, console="off", x_disable_meta=True),
         )
         self.logger = WandbLogger(experiment=self.run)
 

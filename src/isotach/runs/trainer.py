@@ -13,15 +13,21 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, Logger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from isotach.errors import DivergenceError, InputError, require_choice, require_count
+from isotach.memory import allotted_cores
+from isotach.precision import require_unrounded
 from isotach.progress import Progress
-from isotach.workflows.run_folder import RunFolder
+from isotach.runs.run import Run
 
 TrainerOptions = Mapping[str, Any] | None
+OPTIMIZATION = "optimizer", "scheduler"  # among the options, but for the model
 NEEDLESS_ADVICE = (
+    ".*Early stopping conditioned",
+    ".*will create . worker processes",
     ".*does not have many workers",  # a batch is one gather; workers would slow it down
     ".*smaller than the logging interval",
     ".*exists and is not empty",
@@ -36,6 +42,8 @@ NEEDLESS_ADVICE = (
 
 
 class ShowProgress(Callback):
+    """Lightning's bar writes at every batch, also into a log: MEASURED."""
+
     def __init__(self, description: str) -> None:
         self.description = description
 
@@ -77,21 +85,26 @@ def quiet_trainer(
     description: str,
     *,
     callbacks: Sequence[Callback] = (),
-    log_to: RunFolder | None = None,
+    log_to: Run | None = None,
 ) -> Iterator[Trainer]:
     """A Trainer with the user's options. With `log_to`, it logs to that run."""
-    options = dict(options or {})
+    options = {k: x for k, x in (options or {}).items() if k not in OPTIMIZATION}
     for name in options:
         require_choice("trainer option", name, sorted(inspect.signature(Trainer).parameters))
     if options.get("accelerator", "auto") == "auto":
-        # Lightning would also choose Apple's GPUs, which lack the float64 that the filter needs.
-        options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
-    own = [*callbacks, StopOnDivergence(), ShowProgress(description)]
+        options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"  # never mps
+    if options["accelerator"] == "mps" or (
+        options["accelerator"] == "gpu" and torch.mps.is_available()
+    ):
+        raise InputError(
+            "Apple's GPUs lack the float64 that filters and scores need. Use trainer=cpu."
+        )
+    own = [*options.get("callbacks", ()), *callbacks, StopOnDivergence(), ShowProgress(description)]
     defaults: dict[str, Any] = {
         "devices": 1,
         "logger": _loggers(log_to) if log_to else False,
         "use_distributed_sampler": False,  # it would pad validation; our samplers share the rest
-        "enable_checkpointing": False,
+        "enable_checkpointing": any(isinstance(x, ModelCheckpoint) for x in own),
         "enable_progress_bar": False,
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
@@ -109,7 +122,7 @@ def quiet_trainer(
         try:
             for log in logs:
                 log.setLevel(logging.WARNING)
-            yield _build(defaults | options | {"callbacks": [*options.get("callbacks", []), *own]})
+            yield _build(defaults | options | {"callbacks": own})
         except SIGTERMException:  # which would end the process as a success
             raise SystemExit(143) from None
         finally:
@@ -117,9 +130,15 @@ def quiet_trainer(
                 log.setLevel(level)
 
 
-def _loggers(run: RunFolder) -> list[Logger]:
+class MetricsLog(CSVLogger):
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """`config.yaml` has them, and `hparams.yaml` may be a file of the user's."""
+
+
+def _loggers(run: Run) -> list[Logger]:
+    folder = run.claim.log_folder() if run.writes else run.progress
     tracked = [run.tracker.logger] if run.tracker else []
-    return [CSVLogger(run.path, name="", version="", flush_logs_every_n_steps=1), *tracked]
+    return [MetricsLog(folder, name="", version="", flush_logs_every_n_steps=1), *tracked]
 
 
 def device_count(options: TrainerOptions) -> int:
@@ -154,6 +173,9 @@ def begin_job(options: TrainerOptions, seed: int, period: str = "test") -> torch
     """Check what every job takes, seed torch, and return the job's device."""
     require_count("seed", seed, least=0)
     require_choice("period", period, ("test", "val"))
+    require_unrounded((options or {}).get("precision"))
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > allotted_cores():
+        torch.set_num_threads(allotted_cores())
     torch.manual_seed(seed)
     return device_for(options)
 

@@ -1,6 +1,6 @@
 """Cycle a filter with a model, beside its baselines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -16,7 +16,6 @@ from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.filters import EnKF, Filter
 from isotach.assimilation.networks import Network
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
-from isotach.data.summary import DataSummary
 from isotach.data.times import HOUR, date_text, to_datetimes
 from isotach.errors import (
     DivergenceError,
@@ -25,12 +24,13 @@ from isotach.errors import (
     require_choice,
     require_count,
 )
-from isotach.forecast.converted import for_fields
+from isotach.forecast.converted import on_data
 from isotach.forecast.lorenz96 import Lorenz96, simulate_lorenz96
 from isotach.forecast.transition import Persistence, TransitionModel
 from isotach.memory import require_memory
 from isotach.report.assimilation import assimilation_report
 from isotach.runs import checkpoint
+from isotach.runs.building import Builder, Start, model_to_train
 from isotach.runs.trainer import TrainerOptions, begin_job
 from isotach.scores.table import scores_table
 from isotach.workflows.cycling import cycle
@@ -39,6 +39,7 @@ from isotach.workflows.run_folder import RunFolder
 
 BASELINES = ("no_model", "free_run")
 OWN = "own"
+RESULTS = "analysis.nc", "ensemble.ckpt", "cycles.csv"
 LORENZ_TRAINING_STEPS = 500
 
 
@@ -49,12 +50,13 @@ def assimilate(
     *,
     filter: Filter = EnKF(),  # noqa: B008  (frozen)
     observations: Network = Network(),  # noqa: B008  (frozen)
-    model_class: type[TransitionModel] | None = None,
+    model_class: type | None = None,
     baselines: Sequence[str] = BASELINES,
     period: str = "test",
     cycles: int | None = None,
     spin_up: int = SPIN_UP_CYCLES,
     max_lead_hours: float = 24,
+    scores: Sequence[Any] | None = None,
     continue_from: str | PathLike[str] | None = None,
     trainer: TrainerOptions = None,
     seed: int = 0,
@@ -67,11 +69,8 @@ def assimilate(
     baselines = np.ravel(np.asarray(baselines)).tolist()
     for name in baselines:
         require_choice("baseline", name, BASELINES)
-    model = for_fields(checkpoint.load_as(TransitionModel, ckpt, model_class), data.open()).to(
-        device
-    )
-    run.keep(ckpt, continue_from)
-    data = data.conformed_to(model.summary)
+    run.keep(data, ckpt, continue_from, observations)
+    model, data = on_data(checkpoint.load_as(TransitionModel, ckpt, model_class).to(device), data)
     data.require_unseen(period)
     experiment = Experiment(data, observations, period, seed)
     saved = {} if continue_from is None else checkpoint.load_ensembles(continue_from, model, data)
@@ -86,28 +85,30 @@ def assimilate(
 
     def diagnostics(bounded: bool = True, keep_fields: bool = False) -> Diagnostics:
         std, derived = model.summary.scaling.std if bounded else None, list(observations.operators)
-        return Diagnostics(
-            data.layout, std, spin_up=spin_up, keep_fields=keep_fields, derived=derived
-        )
+        shared: dict[str, Any] = {"state": data.state, "scores": scores, "spin_up": spin_up}
+        return Diagnostics(data.layout, std, keep_fields=keep_fields, derived=derived, **shared)
 
     own, settings = filter.callback(model, experiment, diagnostics(keep_fields=True))
-    own.leads = int(max_lead_hours * HOUR // data.step)
     callbacks: dict[str, tuple[TransitionModel, Assimilation]] = {OWN: (model, own)}
     if "no_model" in baselines:
-        persistence = Persistence(model.summary).to(model.device)
-        callback, _ = filter.callback(persistence, experiment, diagnostics())
-        callbacks["no_model"] = persistence, replace(callback, leads=own.leads)
+        persistence = Persistence(model.summary).to(device).driven_by(data.record.at).eval()
+        callbacks["no_model"] = (
+            persistence,
+            filter.callback(persistence, experiment, diagnostics())[0],
+        )
+    for _, callback in callbacks.values():
+        callback.cycle = replace(callback.cycle, leads=int(max_lead_hours * HOUR // data.step))
     if "free_run" in baselines:  # its drift is a result, so it is not bounded
-        free = {"update": None, "model_error": None, "leads": 0}
-        callbacks["free_run"] = model, replace(own, diagnostics=diagnostics(False), **free)  # type: ignore[arg-type]
+        free = Assimilation(own.ensemble, data.step, diagnostics(False), withheld=own.withheld)
+        free.cycle = replace(own.cycle, update=None, model_error=None, leads=0)
+        callbacks["free_run"] = model, free
     for name, (_, callback) in callbacks.items():
         if saved:
             _take_over(name, callback, saved)
-    facts = data.describe() | experiment.describe(model) | settings
-    run.start(
-        facts, experiment.fingerprints(times[max(0, spin_up - own.diagnostics.earlier_cycles) :])
-    )
 
+    facts = data.describe() | experiment.describe(model) | settings
+    scored = times[max(0, spin_up - own.diagnostics.earlier_cycles) :]
+    run.start(facts, experiment.fingerprints(scored), results=RESULTS)
     names = {OWN: f"{model.name}+{filter.name}"}
     finished, notes = {}, []
     for key, (stepper, callback) in callbacks.items():
@@ -132,7 +133,7 @@ def assimilate(
     if not run.writes:
         return pd.DataFrame()
     results = {names.get(key, key): callback.diagnostics for key, callback in finished.items()}
-    scores = scores_table(
+    table = scores_table(
         row
         for name, result in results.items()
         for row in result.score_rows(model=name, baseline=name != names[OWN])
@@ -142,31 +143,39 @@ def assimilate(
     if observations.path is not None:
         rejected, used = by_cycle[by_cycle.model == names[OWN]][["rejected", "used"]].sum()
         notes.append(f"Of {rejected + used:.0f} observations, {rejected:.0f} were gross errors.")
+    if clamped := own.diagnostics.clamped:
+        notes.append(
+            f"{clamped} values strayed too far from the ensemble, and were cut (filter.widest)."
+        )
     run.write_fields("analysis.nc", _analysis(own.diagnostics), simulated=simulated)
     states = {key: callback.state_dict() for key, callback in finished.items()}
-    with run.writing("ensemble.ckpt") as path:
+    with run.claim.writing("ensemble.ckpt") as path:
         checkpoint.save_ensembles(states, data, path)
     run.write_table("cycles.csv", by_cycle)
-    scores = run.write_scores(scores)
+    table = run.write_scores(table)
     title = f"Assimilation, {PERIOD_NAMES[period]} period"
     run.finish(
-        assimilation_report(title, scores, by_cycle, own.diagnostics, facts, notes, simulated)
+        assimilation_report(title, table, by_cycle, own.diagnostics, facts, notes, simulated)
     )
-    return scores
+    return table
 
 
 def train_and_assimilate(
     data: FieldsDataModule,
     run: RunFolder,
     *,
-    model: Callable[[DataSummary], TransitionModel],
+    model: Builder,
+    init: Start = None,
+    model_class: type | None = None,
     trainer: TrainerOptions,
     seed: int = 0,
     **settings: Any,
 ) -> pd.DataFrame:
     """Train a transition model, and score it by its analyses. Other settings are `assimilate`'s."""
     begin_job(trainer, seed)
-    module = fit_forecast(data, run, model, trainer, seed, {})
+    run.keep(data, init, settings.get("observations"))
+    module, data = model_to_train(TransitionModel, model, data, init, model_class, "val")
+    fit_forecast(module, data, run, trainer, {"data": data.fingerprints("val", "")["data"]})
     return assimilate(module, data, run, trainer=trainer, seed=seed, **settings)
 
 

@@ -13,22 +13,18 @@ from isotach.assimilation.networks import Network
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.simulated.atmosphere import cached_atmosphere
 from isotach.data.stations.datamodule import SIMULATED_DAYS, StationsDataModule
-from isotach.data.stations.weather import weather_at
-from isotach.data.tables.reports import open_observations
 from isotach.data.times import HOUR, date_text, span_text
 from isotach.errors import InputError, require_count, require_positive
 from isotach.files import Source
-from isotach.forecast.converted import for_fields
+from isotach.forecast.converted import on_data
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
 from isotach.maptyping.model import TypingModel
-from isotach.maptyping.outlook import outlook
 from isotach.maptyping.soft_som import SoftSOMTyping
 from isotach.report.chain import chain_report
 from isotach.runs import checkpoint
 from isotach.runs.resuming import fit
 from isotach.runs.trainer import TrainerOptions, begin_job
-from isotach.scores.table import scores_table
 from isotach.workflows.cycling import cycle
 from isotach.workflows.ensemble_typing import Typing, Warnings
 from isotach.workflows.maptyping import fitted_with_flags
@@ -45,7 +41,7 @@ def chain(
     *,
     ckpt: str | PathLike[str] | TransitionModel | None = None,
     typing: str | PathLike[str] | TypingModel | None = None,
-    model_class: type[TransitionModel] | None = None,
+    model_class: type | None = None,
     filter: Filter = EnKF(),  # noqa: B008  (frozen)
     observations: Network = Network(),  # noqa: B008  (frozen)
     reports: Source | None = None,
@@ -68,31 +64,32 @@ def chain(
     require_count("cycles", 1 if cycles is None else cycles)
     require_count("every", every)
     require_count("spin_up", spin_up, least=0)
-    run.keep(ckpt, typing)
-    weather = None if reports is None else open_observations(reports, None, utc_offset)
+    run.keep(data, ckpt, typing, observations, reports)
+    weather = None
     if data.path is None:
-        stations = StationsDataModule(batch_size=128, epoch_batches=100)
-        data = FieldsDataModule(
-            cached_atmosphere(SIMULATED_DAYS),
-            variables=None if ckpt else stations.variables,
-            epoch_batches=100,
+        stations = StationsDataModule(
+            batch_size=128, epoch_batches=100, val_from=data.val_from, test_from=data.test_from
         )
-        weather = stations.reports if weather is None else weather
+        data = data.unread()
+        data.path, data.epoch_batches = cached_atmosphere(SIMULATED_DAYS), data.epoch_batches or 100
+        data.variables = data.variables or (None if ckpt else stations.variables)
+        weather = stations.reports
         small = SMALL_TRAINING | dict(trainer or {})
-        ckpt = ckpt or _small_forecaster(data, run, small, seed)
+        ckpt = ckpt or _small_forecaster(data, run, small)
         typing = typing or _small_typing(stations, run, small, seed)
     elif ckpt is None or typing is None:
         raise InputError("With data.path, this job needs ckpt=… for the forecast and typing=… too.")
-    model = for_fields(checkpoint.load_as(TransitionModel, ckpt, model_class), data.open())
-    data = data.conformed_to(model.to(device).summary)
+    model, data = on_data(checkpoint.load_as(TransitionModel, ckpt, model_class).to(device), data)
     data.require_unseen("test")
     typed = Typing(checkpoint.load_as(TypingModel, typing), data.layout)
+    weather = weather if reports is None else typed.open_reports(reports, utc_offset)
     experiment = Experiment(data, observations, "test", seed)
     times, steps = experiment.times[:cycles], max(1, int(lead_hours * HOUR // data.step))
     _require_usable(typed.model, times, spin_up, data.simulated)
     diagnostics = Diagnostics(
         data.layout,
         model.summary.scaling.std,
+        state=data.state,
         keep_fields=False,
         derived=list(observations.operators),
     )
@@ -119,39 +116,24 @@ def chain(
     if not run.writes:
         return pd.DataFrame()
 
-    valid = warnings.starts[:, None] + data.step * np.arange(steps + 1)
-    observed = None
-    if weather is not None:
-        summary = typed.model.summary
-        observed = weather_at(
-            weather, summary.stations["station"], valid.ravel(), summary.precip_hours
-        )
-        observed = observed.unflatten(0, valid.shape)
-    scores = run.write_scores(scores_table(warnings.score_rows(data.record, valid, observed)))
-    last = int(warnings.starts[-1])
-    assert warnings.mean_fields is not None
-    seen = None if observed is None or observed[-1].isnan().all() else observed[-1]
-    latest = outlook(
-        typed.model,
-        warnings.mean_fields,
-        torch.from_numpy(valid[-1]),
-        last,
-        seen,
-        warnings.ensemble[last],
-    )
+    table, latest = warnings.results(data.record, weather)
+    scores = run.write_scores(table)
     simulated = data.simulated or model.summary.simulated or typed.model.summary.simulated
     facts |= write_outlooks([latest], simulated, run)
-    run.finish(chain_report(scores, facts, f"The warnings from {date_text(last)}", simulated))
+    run.finish(
+        chain_report(
+            scores, facts, f"The warnings from {date_text(warnings.starts[-1])}", simulated
+        )
+    )
     return scores
 
 
 def _small_forecaster(
-    data: FieldsDataModule, run: RunFolder, options: TrainerOptions, seed: int
+    data: FieldsDataModule, run: RunFolder, options: TrainerOptions
 ) -> TransitionModel:
     model = UNetForecaster(data.summary, widths=SMALL_WIDTHS)
-    data.window = model.window
-    run.start({})
-    fit(model, options, run, "forecast", seed=seed, logged=False, datamodule=data)
+    run.start({}, results=["forecast.ckpt"])
+    fit(model, options, run, "forecast", logged=False, datamodule=data)
     run.write_model(model, "forecast.ckpt")
     return model.eval()
 
@@ -159,7 +141,7 @@ def _small_forecaster(
 def _small_typing(
     data: StationsDataModule, run: RunFolder, options: TrainerOptions, seed: int
 ) -> TypingModel:
-    run.start({})
+    run.start({}, results=["maptyping.ckpt"])
     model = fitted_with_flags(SoftSOMTyping, data, options, seed, run, "test", logged=False)
     run.write_model(model, "maptyping.ckpt")
     return model
@@ -168,11 +150,6 @@ def _small_typing(
 def _require_usable(model: TypingModel, times: np.ndarray, spin_up: int, simulated: bool) -> None:
     if len(times) <= spin_up:
         raise InputError(f"{len(times)} cycles leave none to warn from after spin_up={spin_up}.")
-    first, last = model.summary.periods["train"][0], model.summary.periods["val"][1]
-    if simulated == model.summary.simulated and times[0] <= last and times[-1] >= first:
-        raise InputError(
-            f"The cycles, {span_text(times)}, overlap the map types' own data, which ends on "
-            f"{date_text(last)}. Set a later data.test_from."
-        )
+    model.summary.require_unseen(times, simulated)
     with torch.no_grad():  # a month that was never trained fails now
         model(torch.zeros(len(times), *model.summary.layout.shape), torch.from_numpy(times))

@@ -8,8 +8,8 @@ from isotach.assimilation.callback import Assimilation, Cycled
 from isotach.assimilation.experiment import Cycles
 from isotach.data.record import Record
 from isotach.runs.resuming import KeepCycling
+from isotach.runs.run import Run
 from isotach.runs.trainer import TrainerOptions, quiet_trainer, scoring_options
-from isotach.workflows.run_folder import RunFolder
 
 
 def cycle(
@@ -18,7 +18,7 @@ def cycle(
     *others: Callback,
     record: Record,
     times: np.ndarray,
-    run: RunFolder,
+    run: Run,
     name: str,
     trainer: TrainerOptions,
     logged: bool = True,

@@ -8,11 +8,13 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from isotach.data.calendars import record_times
 from isotach.data.grids.source import as_fields
 from isotach.data.layout import Layout
 from isotach.data.pairs.gaps import fields_summary
-from isotach.data.pairs.samples import Samples, box_grid
+from isotach.data.pairs.samples import Samples
 from isotach.data.pairs.summary import COORDINATES
+from isotach.data.plausibility import require_plausible
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.translation import in_terms_of
 from isotach.data.typhoon.archive import find_storms, is_archive
@@ -32,7 +34,7 @@ def estimate(
     model: RetrievalModel, input: Source | xr.Dataset, center: Sequence[float] | None = None
 ) -> xr.Dataset:
     """Each target's mean under its own name, `<name>_spread` and `<name>_members`."""
-    dim, parts = _parts(model, input, center)
+    dim, parts = _parts(model.eval(), input, center)
     return xr.concat(list(parts), dim, data_vars="minimal", coords="minimal", compat="override")
 
 
@@ -56,7 +58,7 @@ def write_estimates(
             )
     dim, parts = _parts(model, input, center)
     first = next(parts)
-    run.start({})
+    run.start({}, results=["estimates.nc", *["observations.csv"] * bool(thin)])
     path = run.write_parts("estimates.nc", chain([first], parts), dim)
     print(f"Estimates: {path.resolve()}")
     if thin is not None:
@@ -98,7 +100,7 @@ def _from_images(
         )
     if center is not None and np.shape(center) != (2,):
         raise InputError(f"center is [latitude, longitude], not {center}.")
-    pairing = Pairing(grid := box_grid(model.summary), center=center)
+    pairing = Pairing(grid := model.summary.grid, center=center)
     storms = tracked(find_storms(input), "Reprojecting")  # type: ignore[arg-type]
     pairs, frames = zip(*(pairing.pair(pairing.select(storm)) for storm in storms), strict=True)
     reasons, counts = np.unique(np.concatenate([f.reason for f in frames]), return_counts=True)
@@ -114,6 +116,7 @@ def _from_images(
 def _retrieved(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
     summary = model.summary
     samples = Samples.like(summary, fields, summary.inputs)
+    samples.require_plausible(summary.inputs, summary.input_ranges)
     for block in tracked(samples.blocks(8 * model.members * model.channels), "Estimating"):
         drawn = model(samples.read(summary.inputs, block).to(model.device)).cpu()
         values = samples.turned(drawn, summary.targets, block).movedim(0, 1).numpy()
@@ -135,8 +138,11 @@ def _filled(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
         needed = "{}×{} points of {:.3g}°×{:.3g}°".format(*summary.shape, *summary.spacing)
         raise InputError(f"The model needs at least {needed}; the data's grid is {grid}.")
     layout = Layout(trained.channels, grid, trained.level_attrs)
-    for time in tracked(range(fields.sizes["time"]), "Filling"):
+    times, scaling = record_times(fields), fields_summary(summary).scaling
+    for time in tracked(range(len(times)), "Filling"):
         exact = layout.stack(part := fields.isel(time=[time]), np.float64)
+        where = grid.lat, grid.lon, times[[time]]
+        require_plausible(exact, layout.channels, *where, scaling.mean, scaling.std)
         field = torch.from_numpy(exact[0]).float().to(model.device)
         drawn = fill_field(model, field, grid, model.members).cpu().numpy()
         values = np.where(np.isnan(exact), drawn, exact)

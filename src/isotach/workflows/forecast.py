@@ -1,6 +1,6 @@
 """Train a transition model, and score one, or someone else's forecasts."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,9 @@ import pandas as pd
 import torch
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
-from isotach.data.summary import DataSummary
 from isotach.errors import InputError, require_positive
 from isotach.files import Source
-from isotach.forecast.converted import for_fields
+from isotach.forecast.converted import on_data
 from isotach.forecast.stored import StoredForecast
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
@@ -20,34 +19,37 @@ from isotach.forecast.verification import BASELINES, Verification
 from isotach.memory import require_memory
 from isotach.report.forecast import forecast_report
 from isotach.runs import checkpoint
+from isotach.runs.building import Builder, Start, model_to_train
 from isotach.runs.resuming import fit
-from isotach.runs.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
+from isotach.runs.trainer import (
+    TrainerOptions,
+    begin_job,
+    device_for,
+    quiet_trainer,
+    scoring_options,
+)
+from isotach.scores.score import own_scores
 from isotach.workflows.run_folder import RunFolder
 
 VALUES_PER_POINT = 300  # that a U-Net of the usual width keeps for its backward pass
 
 
 def fit_forecast(
+    model: TransitionModel,
     data: FieldsDataModule,
     run: RunFolder,
-    model: Callable[[DataSummary], TransitionModel],
     trainer: TrainerOptions,
-    seed: int,
     fingerprints: dict[str, str],
-) -> TransitionModel:
-    module = model(data.summary)
-    data.window = module.window
-    loaders: dict[str, Any] = {
-        "train_dataloaders": data.train_dataloader(),
-        "val_dataloaders": data.val_dataloader(),
-    }
-    values = (VALUES_PER_POINT + 4 * module.channels) * (module.window - module.history)
-    needed, device = 4 * values * data.batch_size * data.grid.size, begin_job(trainer, seed)
-    require_memory("Training", needed, "Lower data.batch_size, or cut a data.box.", device)
-    run.start(data.describe(), fingerprints)
-    fit(module, trainer, run, module.name, seed=seed, **loaders)
-    run.write_model(module)
-    return module.eval()
+) -> None:
+    data.device = device_for(trainer)
+    for period in ("train", "val"):
+        data.windows(period, model.window)
+    values = (VALUES_PER_POINT + 4 * model.channels) * (model.window - model.history)
+    needed = 4 * values * data.batch_size * data.grid.size
+    require_memory("Training", needed, "Lower data.batch_size, or cut a data.box.", data.device)
+    run.start(data.describe(), fingerprints, results=["model.ckpt"])
+    fit(model, trainer, run, model.name, datamodule=data)
+    run.write_model(model.eval())
 
 
 def train_forecast(
@@ -55,17 +57,23 @@ def train_forecast(
     run: RunFolder,
     *,
     trainer: TrainerOptions,
-    model: Callable[[DataSummary], TransitionModel] = UNetForecaster,
+    model: Builder = UNetForecaster,
+    init: Start = None,
+    model_class: type | None = None,
     max_lead_hours: float = 120,
     period: str = "test",
+    scores: Sequence[Any] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Fit `model(data.summary)`, save it, and return its scores on `period`."""
+    """Fit `model(data.summary)` or fine-tune `init`, save it, and return its scores on `period`."""
     begin_job(trainer, seed, period)
     require_positive("max_lead_hours", max_lead_hours)
+    scores = own_scores(scores)
+    run.keep(data, init)
+    module, data = model_to_train(TransitionModel, model, data, init, model_class, period)
     data.windows(period, 2)
-    module = fit_forecast(data, run, model, trainer, seed, data.fingerprints(period, "forecast"))
-    return _score(Verification(module, data, period, max_lead_hours), run, trainer, seed)
+    fit_forecast(module, data, run, trainer, data.fingerprints(period, "forecast"))
+    return _score(Verification(module, data, period, max_lead_hours, scores), run, trainer, seed)
 
 
 def evaluate_forecast(
@@ -73,12 +81,13 @@ def evaluate_forecast(
     data: FieldsDataModule,
     run: RunFolder,
     *,
-    model_class: type[TransitionModel] | None = None,
+    model_class: type | None = None,
     forecast: Source | None = None,
     name: str | None = None,
     trainer: TrainerOptions = None,
     max_lead_hours: float = 120,
     period: str = "test",
+    scores: Sequence[Any] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Score a checkpoint, a file of forecasts under `name`, or both on the same cases."""
@@ -86,11 +95,10 @@ def evaluate_forecast(
     require_positive("max_lead_hours", max_lead_hours)
     if ckpt is None and forecast is None:
         raise InputError("This job needs ckpt=…, or forecast=… for a file of forecasts.")
+    run.keep(data, ckpt, forecast)
     module, stored = None, None
     if ckpt is not None:
-        module = for_fields(checkpoint.load_as(TransitionModel, ckpt, model_class), data.open())
-        run.keep(ckpt)
-        data = data.conformed_to(module.summary)
+        module, data = on_data(checkpoint.load_as(TransitionModel, ckpt, model_class), data)
         data.require_unseen(period)
     data.windows(period, 2)
     if forecast is not None:
@@ -100,9 +108,9 @@ def evaluate_forecast(
         if name in (*BASELINES, module and module.name):
             raise InputError(f"The table already has a row {name}. Give the file another name=.")
         stored = StoredForecast(name, forecast, data)
-    verification = Verification(module, data, period, max_lead_hours, stored)
+    verification = Verification(module, data, period, max_lead_hours, scores, stored)
     some = len(verification.starts) < len(data.periods[period]) - 1
-    starts = data.record.times[verification.starts].tolist() if some else ""
+    starts = verification.starts.tolist() if some else ""
     facts = data.describe() | {"Starts": str(len(verification.starts))}
     run.start(facts, data.fingerprints(period, f"forecast{starts}"))
     return _score(verification, run, trainer, seed)
@@ -118,6 +126,6 @@ def _score(
         trainer.test(verification, verbose=False)
     scores, data = run.write_scores(verification.scores()), verification.data
     title = f"Forecast, {PERIOD_NAMES[verification.period]} period"
-    start = int(data.record.times[verification.starts[0]])
+    start = int(verification.starts[0])
     run.finish(forecast_report(title, scores, data, start, verification.example, run.losses()))
     return scores

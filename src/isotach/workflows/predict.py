@@ -17,6 +17,7 @@ from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.times import HOUR, date_text, span_text, to_datetimes
 from isotach.errors import DivergenceError, InputError, listing, require_positive
 from isotach.files import Source, find_files
+from isotach.forecast.boundary import Boundary, with_placeholders
 from isotach.forecast.converted import for_fields
 from isotach.forecast.transition import TransitionModel
 from isotach.maptyping.model import TypingModel
@@ -38,11 +39,17 @@ def forecast(
     *,
     start: str | None = None,
     lead_hours: float = 120,
+    boundary: Source | xr.Dataset | None = None,
 ) -> xr.Dataset:
-    """One forecast, from `start` or else from the last time in `fields`."""
+    """One forecast, from `start` or else from the last time in `fields`.
+
+    A model with forcing or a rim takes them from `boundary`, on any grid that covers its own, or
+    else from the later times of `fields`.
+    """
     require_positive("lead_hours", lead_hours)
     step, fields = model.summary.step, as_fields(fields)
-    model = for_fields(model, fields)
+    fields = with_placeholders(fields, model.summary)
+    model = for_fields(model.eval(), fields)
     record = Record(*model.summary.layout.align(fields), model.summary)
     time = int(record.times[-1]) if start is None else parse_date_in(fields, "start", start)
     index = record.find(np.array([time]))
@@ -57,17 +64,28 @@ def forecast(
     state = record.states(index, model.history, step).to(model.device)
     times = np.arange(time + step, time + lead_hours * HOUR + step, step, dtype=np.int64)
     require_memory("The forecast", 4 * len(times) * record.bytes_per_time, "Lower lead_hours.")
+    if model.summary.state.is_driven:
+        model = model.driven_by(Boundary(model.summary, times, fields, boundary))
+    elif boundary is not None:
+        raise InputError("This model has no forcing and no rim, so it takes no boundary.")
     steps = model.rollout(state, torch.tensor([time], device=model.device), len(times))
     values = torch.cat([next(steps).cpu() for _ in tracked(range(len(times)), "Forecasting")])
     if not values.isfinite().all():
         raise DivergenceError(
             f"The forecast from {date_text(time)} diverged before {lead_hours} h."
         )
-    result = record.layout.to_dataset(values.numpy(), "time", to_datetimes(times))
-    reference = (), to_datetimes(np.array(time)), {"standard_name": "forecast_reference_time"}
+    began = fields.time.values[index[0]]  # dates stay in the input's calendar
+    valid = (
+        to_datetimes(times)
+        if isinstance(began, np.datetime64)
+        else began + pd.to_timedelta(times - time, "s").to_pytimedelta()
+    )
+    result = record.layout.to_dataset(model.constraints.blanked(values).numpy(), "time", valid)
     if model.summary.simulated or SIMULATED in fields.attrs:
         result.attrs[SIMULATED] = "true"
-    return result.assign_coords(reference_time=reference)
+    return result.assign_coords(
+        reference_time=((), began, {"standard_name": "forecast_reference_time"})
+    )
 
 
 def predict_forecast(
@@ -77,9 +95,11 @@ def predict_forecast(
     *,
     start: str | None = None,
     lead_hours: float = 120,
+    boundary: Source | None = None,
 ) -> xr.Dataset:
-    result = forecast(model, input, start=start, lead_hours=lead_hours)
-    run.start({})
+    run.keep(boundary)
+    result = forecast(model, input, start=start, lead_hours=lead_hours, boundary=boundary)
+    run.start({}, results=["forecast.nc"])
     run.write_fields("forecast.nc", result, simulated=SIMULATED in result.attrs)
     print(f"Forecast: {run.path.resolve() / 'forecast.nc'}")
     run.finish(prediction_report(result))
@@ -101,7 +121,7 @@ def predict(
     Other settings are those of `predict_forecast`, `predict_warnings` or `write_estimates`.
     """
     device, files = begin_job(trainer, seed), find_files(ckpt)
-    run.keep(*files)
+    run.keep(ckpt, input)
     models: list[Any] = [checkpoint.load(file, model_class) for file in files]
     job: Callable[..., Any]
     if all(isinstance(model, TypingModel) for model in models):
@@ -114,7 +134,6 @@ def predict(
     given = {name: value for name, value in settings.items() if value is not None}
     known = [name for name, x in signature(job).parameters.items() if x.kind is x.KEYWORD_ONLY]
     for name in (name for name in given if name not in known):
-        family = checkpoint.family_of(models[0])
-        raise InputError(f"A {family} model takes no {name}, only {listing(known)}.")
+        raise InputError(f"A {models[0].family} model takes no {name}, only {listing(known)}.")
     torch.manual_seed(seed)
     return job(input, run, **given)

@@ -1,5 +1,6 @@
 """Pair a Digital Typhoon archive with gridded fields."""
 
+import glob
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from isotach.files import Source, find_files, written_whole
 from isotach.progress import tracked
 from isotach.report.maps import map_rows
 from isotach.report.page import Cell, Report, Table
+from isotach.runs.inputs import patterns_of
 from isotach.workflows.run_folder import RunFolder, write_netcdf
 
 PAPER_TARGETS = ["u10", "v10", "sp", "t2m"]
@@ -52,6 +54,7 @@ def prepare(
         require_positive("pixel_km", pixel_km)
     if run.path.suffix == ".nc":
         raise InputError(f"out={run.path} must be a folder; pairs.nc is written into it.")
+    run.keep(era5, _archive_files(archive))
     grid, fields = box_cells(box, size), as_fields(era5)
     if variables is None and set(PAPER_TARGETS) <= set(fields):
         variables = PAPER_TARGETS
@@ -63,7 +66,7 @@ def prepare(
     selected = [pairing.select(found[name]) for name in tracked(names, "Selecting")]
     _require_some(pd.concat(selected), grid.area_text)
 
-    run.start({"Box": f"{grid.area_text}, {size}×{size}"})
+    run.start({"Box": f"{grid.area_text}, {size}×{size}"}, results=["pairs.nc", "dropped.csv"])
     settings = repr((box, size, variables, min_coverage, pixel_km, _stamps(find_files(era5))))
     folder, frames, parts = run.progress, [], []
     for chosen in tracked(selected, "Pairing"):
@@ -82,6 +85,15 @@ def prepare(
     print(f"Pairs: {path.resolve()}")
     run.finish(_report(every, path, pairing))
     return path
+
+
+def _archive_files(archive: Source) -> list[str]:
+    """Not the whole folder, which may also hold other things, and even the run."""
+    kinds = "*.h5", "metadata/*.csv", "jma/*.tsv"
+    folders = [glob.escape(str(path)) for path in find_files(archive) if path.is_dir()]
+    return [f"{folder}/**/{kind}" for folder in folders for kind in kinds] or list(
+        patterns_of(archive)
+    )
 
 
 def _stamps(files: Sequence[Path]) -> str:
