@@ -9,4 +9,5 @@ defaults:
   - _self_
 
 seed: 0
-model_class: null # the import path of your own model's class
+model_class: null # the import path of your own model's or network's class
+scores: null # import paths of your own scores

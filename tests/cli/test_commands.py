@@ -70,12 +70,12 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(command, trained, wav
 def test_each_config_has_the_defaults_of_its_class(file):
     config = OmegaConf.to_container(OmegaConf.load(file))
     for node in (config, *config.values()):
-        if isinstance(node, dict) and "_target_" in node:
+        if isinstance(node, dict) and node.get("_target_", "").startswith("isotach."):
             classes = get_class(node["_target_"]).__mro__[::-1]  # some pass settings to a parent
             parameters = {
                 k: v for c in classes for k, v in inspect.signature(c.__init__).parameters.items()
             }
-            for name in node.keys() - {"_target_", "_partial_", "defaults"}:
+            for name in node.keys() - {"_target_", "_partial_", "defaults", "network"}:
                 default = parameters[name].default
                 assert node[name] == (list(default) if isinstance(default, tuple) else default)
 

@@ -1,30 +1,60 @@
 """Build one job from its settings and run it, on one device or on several."""
 
+import inspect
+import json
 import os
-import socket
-import subprocess
+import re
+import signal
 import sys
-import time
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from pkgutil import resolve_name
 from typing import Any
 
 import hydra
 from hydra.errors import InstantiationException
 from omegaconf import OmegaConf
 
-from isotach.errors import InputError
+from isotach.cli.settings import literal
+from isotach.cli.stored import code_in
+from isotach.errors import AlreadyFinishedError, InputError, exit_with_cause, listing
 from isotach.progress import say
+from isotach.runs.settings import flattened
 
-# One experiment file serves both train and evaluate, and each has no use for a part of it.
-NOT_FOR = defaultdict(
-    tuple,
-    train=("ckpt", "members", "steps", "forecast", "name"),
-    evaluate=("model",),
-    prepare=("trainer",),
-)
+# These set up the run and the Trainer. Every other setting is an argument of the workflow.
+OF_THE_RUN = "workflow", "out", "overwrite", "resume", "logger", "search"
+OF_TRAINING = "optimizer", "scheduler", "callbacks"
+
+
+def job_settings(command: str, config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """What the command's workflow takes of `config`, which also serves the other commands."""
+    if command not in config.get("workflow", {}):
+        raise InputError(
+            f"This experiment runs with: isotach {listing(config.get('workflow', ()))}."
+        )
+    _find_users_code(config)
+    parameters = inspect.signature(_code(config["workflow"][command])).parameters
+    is_open = any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+    taken = {*parameters, *OF_THE_RUN, *(OF_TRAINING if "model" in parameters else ())}
+    job = {k: x for k, x in config.items() if k in taken or (is_open and k != "model")}
+    given = {setting.partition("=")[0].lstrip("+") for setting in overrides if "=" in setting}
+    for name in {name.partition(".")[0] for name in given} & config.keys() - job.keys():
+        advice = "It takes its model from ckpt=." if name == "model" else "See --help."
+        raise InputError(f"This {command} job takes no {name}=. {advice}")
+    if job.get("init"):
+        job["model"] = fine_tuning_settings(job["model"], overrides)
+    if missing := [name for name, value in flattened(job).items() if value == "???"]:
+        raise InputError(f"This job needs {' and '.join(f'{k}=…' for k in sorted(missing))}")
+    for name in ("overwrite", "resume"):
+        if not isinstance(job[name], bool):
+            raise InputError(f"{name} must be true or false; got {job[name]!r}.")
+    return job
+
+
+def fine_tuning_settings(model: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Only those that the user gave. The checkpoint has the others."""
+    given = {found[1] for x in overrides if (found := re.match(r"\+*model\.([a-z]\w*)", x))}
+    return {k: x for k, x in model.items() if k in given or "_target_" not in model}
 
 
 def run_job(
@@ -35,77 +65,98 @@ def run_job(
     callbacks: Sequence[Any] = (),
 ) -> Any:
     """A sweep passes over a job that is finished, and resumes one that is not."""
-    if command == "fetch":  # its folder is a cache, and no run
-        settings = {
-            k: v for k, v in job.items() if k not in ("workflow", "trainer", "overwrite", "resume")
-        }
-        return _built(settings | {"_target_": job["workflow"][command], "_partial_": True})()
+    _find_users_code(job)
+    workflow = _code(job["workflow"][command])
+    parameters = inspect.signature(workflow).parameters
+    settings = {
+        k: x for k, x in job.items() if k not in OF_THE_RUN and (k in parameters or x is not None)
+    }
+    if "run" not in parameters:  # the folder of a download is a cache
+        return workflow(out=out, **_built(settings))
     from isotach.runs.trainer import device_count
     from isotach.workflows.run_folder import RunFolder
 
-    job = {k: v for k, v in job.items() if k not in (*NOT_FOR[command], "search")}
-    saved = job | {"out": str(out), "overwrite": False, "resume": False}
-    text, sweep = OmegaConf.to_yaml(saved), sweep or os.environ.get("ISOTACH_SWEEP")
-    for name in ("overwrite", "resume"):
-        if not isinstance(job.get(name, False), bool):
-            raise InputError(f"{name} must be true or false; got {job[name]!r}.")
-    overwrite, resume = job.pop("overwrite", False), job.pop("resume", False) or bool(sweep)
-    tracker = _built(job.pop("logger", None))
-    run = RunFolder(out, text, overwrite, resume, tracker, sweep)
+    saved = {k: x for k, x in job.items() if k != "search"}
+    text = OmegaConf.to_yaml(
+        literal(saved | {"out": str(out), "overwrite": False, "resume": False})
+    )
+    resume, tracker = job["resume"] or bool(sweep), _built(job.get("logger"))
+    run = RunFolder(out, text, job["overwrite"], resume, tracker, sweep)
     if run.already_done:
         return say(f"{out} is already finished.")
     if (count := device_count(job.get("trainer"))) > 1 and "LOCAL_RANK" not in os.environ:
-        if callbacks:
+        if "trial" in (job.get("search") or {}):
             raise InputError("A trial runs on one device. Run several with search.workers=N.")
-        return _spawn(command, saved | {"overwrite": overwrite, "resume": resume}, count, sweep)
-    del job["out"]
-    job["_target_"] = job.pop("workflow")[command]
-    if job.get("model_class"):
-        job["model_class"] = {"_target_": "hydra.utils.get_class", "path": job["model_class"]}
-    workflow = _built(job | {"_partial_": True})
-    pruning = {"trainer": job["trainer"] | {"callbacks": list(callbacks)}} if callbacks else {}
-    with run:
-        return workflow(run=run, **pruning)
+        return _run_ranks(count, command, saved, str(out), sweep)
+    settings = _built(settings)
+    if "trainer" in settings:
+        chosen = {name: settings.pop(name) for name in OF_TRAINING if name in settings}
+        own = [*settings["trainer"].get("callbacks", ()), *chosen.get("callbacks", {}).values()]
+        settings["trainer"] |= chosen | {"callbacks": [*own, *callbacks]}
+    if settings.get("model_class"):
+        settings["model_class"] = _code(settings["model_class"])
+    if settings.get("scores"):
+        settings["scores"] = users_scores(job)
+    try:
+        with run:
+            return workflow(run=run, **settings)
+    except AlreadyFinishedError as error:
+        return say(str(error))
+
+
+def users_scores(job: dict[str, Any]) -> list[Any]:
+    _find_users_code(job)
+    return [_code(path) for name, path in code_in(job) if name.startswith("scores")]
+
+
+def _find_users_code(job: dict[str, Any]) -> None:
+    """A user's own module may lie in the working folder."""
+    is_own = all(path.startswith("isotach.") for _, path in code_in(job))
+    if not is_own and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def _code(path: str) -> Any:
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{path} cannot be imported: {error}") from error
 
 
 def _built(settings: dict[str, Any] | None) -> Any:
     try:
-        return hydra.utils.instantiate(settings, _convert_="all")
+        return hydra.utils.instantiate(literal(settings), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else error
-        raise InputError(str(cause)) from error
+        raise InputError(" ".join(str(cause).split())) from error
 
 
-def _spawn(command: str, job: dict[str, Any], count: int, sweep: str | None) -> None:
-    """One process for each device, as torchrun starts them. Lightning would rerun the sweep."""
-    with socket.socket() as probe, TemporaryDirectory() as folder:
-        probe.bind(("127.0.0.1", 0))
-        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-        probe.close()
-        shared |= {"WORLD_SIZE": str(count)} | ({"ISOTACH_SWEEP": sweep} if sweep else {})
-        threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count))}
-        OmegaConf.save(job, config := Path(folder, "config.yaml"))
-        arguments = [
-            sys.executable,
-            "-m",
-            "isotach",
-            command,
-            f"config={config}",
-            f"out={job['out']}",
-        ]
-        ranks = [
-            subprocess.Popen(
-                arguments,
-                env=threads | os.environ | shared | {"RANK": str(k), "LOCAL_RANK": str(k)},
-            )
-            for k in range(count)
-        ]
-        try:
-            while None in (codes := [rank.poll() for rank in ranks]) and not any(codes):
-                time.sleep(0.1)
-        finally:
-            for rank in ranks:
-                rank.kill()
-                rank.wait()
-    if any(codes):
-        raise InputError(f"One of the {count} processes stopped; its message is above.")
+def _run_ranks(count: int, *job: Any) -> None:
+    """torchrun runs this file once for each device. Lightning's launcher would rerun the sweep."""
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    from isotach.memory import allotted_cores
+
+    environment = dict(os.environ)
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, allotted_cores() // count)))
+    handlers = {sign: signal.getsignal(sign) for sign in (signal.SIGTERM, signal.SIGINT)}
+    local = "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={count}"
+    try:
+        torchrun.run(torchrun.parse_args([*local, "-m", __name__, json.dumps(job)]))
+    except ChildFailedError:
+        raise InputError(f"One of the {count} processes stopped; its message is above.") from None
+    except SignalException as error:
+        sys.exit(128 + error.sigval)
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+        for sign, handler in handlers.items():
+            signal.signal(sign, handler)
+
+
+if __name__ == "__main__":
+    command, job, out, sweep = json.loads(sys.argv[1])
+    with exit_with_cause():
+        run_job(command, job, Path(out), sweep)

@@ -1,79 +1,106 @@
 """Compose a command's settings with Hydra, and run its job or its sweep."""
 
 import hashlib
-import os
 import re
-import sys
 import time
 import traceback
+from argparse import Namespace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import hydra
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from isotach.cli.job import NOT_FOR, run_job
-from isotach.cli.settings import CONF, explain, normalized, require_model_of, saved_config
-from isotach.errors import DivergenceError, InputError, exit_with_cause, listing
+from isotach.cli.job import job_settings, run_job
+from isotach.cli.settings import CONF, explain, normalized, require_model_of
+from isotach.cli.stored import read_config, require_trusted
+from isotach.errors import DivergenceError, InputError, exit_with_cause, listing, without_secrets
 from isotach.files import write_text
 from isotach.progress import say
 
 FAILURE = "error.txt"
 
 
-def launch(command: str, settings: list[str]) -> None:
-    names = [setting.partition("=")[0].lstrip("+") for setting in settings]
-    for name in names:
-        if command != "train" and re.match(r"model($|\.)", name):
-            raise InputError(f"{command} takes its model from ckpt=, so it has no model settings.")
-        if command == "train" and name in NOT_FOR[command]:
-            raise InputError(f"{name}= is for evaluate; train has model settings.")
-    given = dict(zip(names, (setting.partition("=")[2] for setting in settings), strict=True))
+def launch(command: str, arguments: list[str]) -> None:
+    parser = get_args_parser()
+    flags = parser.parse_intermixed_args(arguments)
+    given = {name.lstrip("+"): x for name, _, x in (x.partition("=") for x in flags.overrides)}
     new = "data" if command == "fetch" else f"runs/{datetime.now():%Y%m%d-%H%M%S-%f}"
-    out = given.get("out", new).strip("'\"")
+    out, stored = given.get("out", new).strip("'\""), _stored_config(flags, given)
     if given.get("resume") == "true" and "out" not in given:
         raise InputError("resume=true needs the out= of the run to go on with.")
-    flags, settings = saved_config([x for x in settings if not re.match(r"\+*out=", x)])
-    is_sweep = "search" in names or bool({"-m", "--multirun"} & set(settings))
-    is_sweep &= not {"--cfg", "-c", "--info", "-i", "--help", "-h"} & set(settings)
-    settings = [normalized(x) for x in settings if x not in ("-m", "--multirun")]
-    arguments = [*flags, *["-m"] * is_sweep, *settings]
-    # Hydra takes its settings in one run, before or after its flags.
-    first = next((k for k, x in enumerate(arguments) if "=" in x and x[0] != "-"), len(arguments))
-    arguments.insert(first, normalized(f"out={out}"))
-    task, started = partial(run_command, command, arguments), time.time()
-    # Hydra reads its arguments from sys.argv, and only re-raises errors if this variable is set.
-    with (
-        mock.patch.object(sys, "argv", [f"isotach {command}", *arguments]),
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-    ):
-        try:
-            hydra.main(str(CONF), command, version_base="1.3")(lambda config: task(config))()
-        except (HydraException, OmegaConfBaseException) as error:
-            raise InputError(explain(error, command, settings)) from error
-    if is_sweep and "search" not in names and Path(out).expanduser().is_dir():
+    typed = [x for x in flags.overrides if not re.match(r"\+*(out|config)=", x)]
+    groups = {folder.name for folder in CONF.iterdir() if folder.is_dir()}
+    flags.overrides = settings = [
+        normalized(
+            x, adds=stored is not None and x.partition("=")[0].partition("/")[0] not in groups
+        )
+        for x in (*typed, f"out={out}")
+    ]
+    name, is_sweep = command if stored is None else "stored", flags.multirun or "search" in given
+    if stored is not None:
+        ConfigStore.instance().store(name, {"defaults": ["base", "_self_"], **stored})
+    search_path = create_config_search_path(str(CONF))
+    if flags.config_dir:
+        search_path.prepend(
+            "command-line", f"file://{Path(flags.config_dir).resolve()}", SearchPathQuery("schema")
+        )
+    task, started = partial(run_command, command, settings, stored is not None), time.time()
+    try:
+        hydra = Hydra.create_main_hydra2(f"isotach {command}", search_path)
+        if flags.help:
+            return hydra.app_help(name, parser, flags)
+        if flags.cfg:
+            return hydra.show_cfg(name, settings, flags.cfg, flags.package, flags.resolve)
+        if flags.info:
+            return hydra.show_info(flags.info, name, settings)
+        if not is_sweep:
+            hydra.run(name, task, settings)
+            return
+        if "search" not in given:
+            from isotach.workflows.compare import require_no_other_comparison
+
+            require_no_other_comparison(Path(out).expanduser())
+        hydra.multirun(name, task, settings)
+    except (HydraException, OmegaConfBaseException) as error:
+        GlobalHydra.instance().clear()
+        cause = " ".join(str(error).partition("full_key")[0].split())
+        raise InputError(explain(error, command, settings) if stored is None else cause) from error
+    finally:
+        GlobalHydra.instance().clear()
+    if "search" not in given and Path(out).expanduser().is_dir():
         _conclude_sweep(Path(out).expanduser(), started)
 
 
-def run_command(command: str, arguments: list[str], config: DictConfig) -> str:
+def _stored_config(flags: Namespace, given: dict[str, str]) -> dict[str, Any] | None:
+    if flags.config_path:
+        name = (flags.config_name or "config").removesuffix(".yaml")
+        return read_config(Path(flags.config_path, f"{name}.yaml"))
+    return read_config(given["config"]) if "config" in given else None
+
+
+def run_command(command: str, arguments: list[str], is_stored: bool, config: DictConfig) -> str:
     with exit_with_cause():  # before Hydra can print its own account
-        if command not in config.workflow:
-            raise InputError(f"This experiment runs with: isotach {listing(config.workflow)}.")
-        if missing := OmegaConf.missing_keys(config) - set(NOT_FOR[command]):
-            raise InputError(f"This job needs {' and '.join(f'{k}=…' for k in sorted(missing))}")
         runtime = HydraConfig.get()
-        job: Any = OmegaConf.to_container(config, resolve=True)
-        out, choices = Path(str(job["out"])).expanduser(), runtime.runtime.choices
+        whole: Any = OmegaConf.to_container(config, resolve=True)
+        if is_stored:
+            require_trusted(whole, arguments)
+        job, choices = job_settings(command, whole, runtime.overrides.task), runtime.runtime.choices
+        out = Path(str(job["out"])).expanduser()
 
         def run(folder: Path, **options: Any) -> Any:
-            if command == "train" and "workflow" in choices:
+            if command == "train" and choices.get("workflow"):
                 require_model_of(choices["workflow"], choices["model"])
             return run_job(command, job, folder, **options)
 
@@ -84,17 +111,13 @@ def run_command(command: str, arguments: list[str], config: DictConfig) -> str:
 
             return run_trial(job, out, partial(run, sweep=out.resolve().name))
         else:
-            swept = [
-                setting for setting in runtime.overrides.task if not _is_among(setting, arguments)
-            ]
+            swept = [x for x in runtime.overrides.task if not _is_among(x, arguments)]
             _run_in_sweep(run, out / _folder_name(swept), out.resolve().name)
     return ""
 
 
 def _is_among(setting: str, arguments: list[str]) -> bool:
     """Hydra writes a setting out again in its own way, with other quotes and number formats."""
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-
     name = setting.partition("=")[0]
     same = [argument for argument in arguments if argument.partition("=")[0] == name]
     return any(
@@ -115,7 +138,9 @@ def _run_in_sweep(run: Any, folder: Path, sweep: str) -> None:
         run(folder, sweep=sweep)
     except Exception as error:
         expected = isinstance(error, InputError | DivergenceError | OSError)
-        write_text(folder / FAILURE, f"{error}\n" if expected else traceback.format_exc())
+        write_text(
+            folder / FAILURE, without_secrets(f"{error}\n" if expected else traceback.format_exc())
+        )
         say(f"Job {folder.name} failed: {error}")
 
 

@@ -1,70 +1,57 @@
 """Where the Hydra tree is, and how to tell a user what it offers."""
 
-import argparse
+import glob
+import os
 import re
 from pathlib import Path
+from typing import Any
 
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from isotach.errors import listing, require_choice
-from isotach.files import find_files
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-PATH_SETTINGS = (
-    "forecast",
-    "typing",
-    "reports",
-    "url",
-    "search.storage",
-    "ckpt",
-    "input",
-    "archive",
-    "era5",
-    "data.path",
-    "data.observations",
-    "data.stations",
-    "observations",
-    "observations.path",
-    "observations.stations",
-    "continue_from",
-)
 
 
-def normalized(setting: str) -> str:
-    """Let every Trainer argument through, and paths with characters that Hydra reserves."""
-    name, _, value = setting.partition("=")
-    if name == "out":  # even a list: it is one folder, and a saved config may lack it
-        return "++out='{}'".format(value.replace("'", r"\'"))
-    if name.startswith("trainer.") or name in ("overwrite", "resume"):
-        return f"++{setting}"
-    if name in PATH_SETTINGS and value != "null" and re.fullmatch(r"""[^\['"$,][^,$]*""", value):
-        return "{}='{}'".format(name, value.replace("'", r"\'"))
-    return setting
+def normalized(setting: str, adds: bool = False) -> str:
+    """A setting in Hydra's grammar. With `adds`, the config need not have it yet.
 
-
-def saved_config(settings: list[str]) -> tuple[list[str], list[str]]:
-    """Hydra's flags that run a saved config, if one is named, and the other settings."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-path", "-cp")
-    parser.add_argument("--config-name", "-cn", default="config")
-    flags, rest = parser.parse_known_args(settings)
-    named = [setting.removeprefix("config=") for setting in rest if setting.startswith("config=")]
-    if flags.config_path:
-        named.append(
-            str(Path(flags.config_path, flags.config_name.removesuffix(".yaml") + ".yaml"))
+    Any Trainer argument is let through. A value that Hydra cannot parse is text, and so is the
+    name of a file that it would take for a list, a sweep or an interpolation.
+    """
+    name, equals, value = setting.partition("=")
+    if (adds or name.startswith("trainer.") or name == "out") and name[0] not in "+~":
+        name = f"++{name}"
+    path = Path(value).expanduser() if re.search(r"[,\[{]", value) else None
+    is_file = path and (os.path.lexists(path) or (value[0] != "[" and glob.glob(str(path))))  # noqa: PTH207
+    is_text = bool(is_file) or name.lstrip("+") == "out"
+    try:
+        OverridesParser.create().parse_overrides([setting])
+    except HydraException:
+        is_text = True
+    return (
+        name
+        + equals
+        + (
+            QuotedString(literal(value), Quote.single).with_quotes()
+            if is_text and equals
+            else value
         )
-    if not named:
-        return [], settings
-    file = find_files(named[-1])[0].resolve()
-    file = find_files(file / "config.yaml")[0] if file.is_dir() else file
-    rest = [setting for setting in rest if not setting.startswith("config=")]
-    hydra = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
-    hydra += ["hydra.run.dir=.", "hydra.sweep.dir=${out}", "hydra.sweep.subdir=."]
-    flags_for_hydra = [f"--config-path={file.parent}", f"--config-name={file.stem}"]
-    return [*flags_for_hydra, f"--config-dir={CONF}"], [*rest, *hydra]
+    )
+
+
+def literal(settings: Any) -> Any:
+    """Resolved settings, with nothing that OmegaConf would resolve once more."""
+    if isinstance(settings, dict):
+        return {name: literal(value) for name, value in settings.items()}
+    if isinstance(settings, list):
+        return list(map(literal, settings))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", settings) if isinstance(settings, str) else settings
 
 
 def require_model_of(family: str, model: str) -> None:
@@ -84,8 +71,6 @@ def explain(error: Exception, command: str, settings: list[str]) -> str:
         for folder in CONF.iterdir()
         if folder.is_dir()
     }
-    if "hydra.run.dir=." in settings:  # a saved config, which has no groups to choose from
-        return str(error).partition("\n    full_key")[0].replace("\n", " ")
     if "hydra/launcher" in str(error):
         return "No such launcher. Those of joblib and submitit come with: pip install '.[cluster]'"
     pairs = [setting.split("=", 1) for setting in settings if re.match(r"[\w.]+=", setting)]

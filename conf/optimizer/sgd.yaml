@@ -1,0 +1,4 @@
+_target_: torch.optim.SGD
+_partial_: true
+lr: ${oc.select:model.learning_rate,1e-3}
+momentum: 0.9
