@@ -10,7 +10,8 @@ model_class: null # the import path of your own model's class
 start: null # a forecast starts from the input's last time, and warnings from its first
 lead_hours: null # 120 for a forecast, and 54 for warnings
 boundary: null # for a regional forecast model: fields that give its rim, and its forcing
-# With station reports, warnings are replayed beside the observed weather.
+# Station reports. Those up to the start sharpen the warnings of a model that was trained with
+# data.report_ages. With later ones, warnings are replayed beside the observed weather.
 observations: null
 utc_offset: null
 # For a retrieval model:

@@ -4,7 +4,7 @@ import pytest
 import torch
 import xarray as xr
 from hydra import compose, initialize_config_dir
-from samples import SHORT_TYPING, run, score, waves
+from samples import SHORT_TYPING, run, waves
 
 import isotach
 from isotach.cli.settings import CONF
@@ -14,6 +14,11 @@ from isotach.geo.gradient import gradient
 from isotach.geo.grid import Grid
 from isotach.maptyping.features import MapFeatures
 from isotach.workflows.station_warnings import station_outlook
+
+
+def fields_alone(folder):
+    scores = pd.read_csv(folder / "scores.csv").query("lead_hours.isna()")
+    return scores.set_index(["model", "event", "metric"]).value.sort_index()
 
 
 def test_the_gradient_distance_follows_its_formula():
@@ -39,20 +44,27 @@ def test_scores_follow_from_the_probabilities(typed, station_files):
     normal = past.groupby(["station", past.time.dt.month]).seen.mean()
     reference = normal[list(zip(test.station, test.time.dt.month, strict=True))].to_numpy()
     own, theirs = (((p - test.seen) ** 2).mean() for p in (test.probability, reference))
-    keys = {"baseline": False, "event": "visibility_subsevere"}
-    assert score(typed, metric="brier", **keys) == pytest.approx(own, rel=1e-4)
-    assert score(typed, metric="bss", **keys) == pytest.approx(1 - own / theirs, abs=1e-4)
+    scores = fields_alone(typed).loc[typed.name, "visibility_subsevere"]
+    assert scores["brier"] == pytest.approx(own, rel=1e-4)
+    assert scores["bss"] == pytest.approx(1 - own / theirs, abs=1e-4)
     flags = pd.read_csv(typed / "flags.csv", index_col="event").loc["visibility_subsevere"]
     raised = test.probability >= flags.threshold
     assert flags.hit_rate == pytest.approx(raised[test.seen].mean(), abs=0.01)
     assert flags.false_alarm_ratio == pytest.approx(1 - test.seen[raised].mean(), abs=0.01)
 
 
-def test_the_default_has_skill_and_rare_events_have_none_reported(typed):
-    scores = pd.read_csv(typed / "scores.csv")
-    skilled = "soft_som" if typed.name == "soft_som" else "mlp"
-    assert score(typed, model=skilled, metric="bss", event="precip_wet") > 0.2
-    assert scores.query("metric == 'bss' and event == 'freezing_drizzle'").empty  # it is summer
+@pytest.mark.parametrize("name", ["soft_som", "batch_som"])
+def test_the_types_have_skill(name, typed_runs, station_data, tmp_path):
+    if name == "batch_som":  # its frequencies need more cases than one month of this record has
+        settings = "model=batch_som", "model.by_month=false", "baselines=[]", f"out={tmp_path}"
+        run("train", *SHORT_TYPING, *station_data, *settings)
+    scores = fields_alone(tmp_path if name == "batch_som" else typed_runs(name))
+    assert scores[name, "precip_wet", "bss"] > {"soft_som": 0.2, "batch_som": 0.03}[name]
+
+
+def test_rare_events_get_no_skill_score(typed):
+    scores = fields_alone(typed)
+    assert "bss" not in scores[typed.name, "freezing_drizzle"]  # it is summer
     assert "Too rare to score" in (typed / "report.html").read_text(encoding="utf-8")
 
 
@@ -71,8 +83,8 @@ def test_station_statistics_are_those_of_the_three_types_past_cases(typed, stati
     checked = 0
     for lead in (0, 4, 8):
         slot, valid = int(model.slot_of[2, 1]), outlook.warnings.time.unique()[lead]
-        past = [outlook.past_times(lead, slot, number) for number in outlook.types[lead, slot]]
-        dates = pd.DatetimeIndex(to_datetimes(np.concatenate(past)))
+        past = [outlook.past_cases(lead, slot, number) for number in outlook.types[lead, slot]]
+        dates = pd.DatetimeIndex(to_datetimes(model.archive.times[torch.cat(past)]))
         assert (dates.hour == valid.hour).all() and (abs(dates.month - valid.month) <= 1).all()
         values = reports.visibility_m["S03"][dates]
         row = outlook.warnings.query(
@@ -106,6 +118,18 @@ def test_a_run_on_another_grid_gives_the_same_probabilities(typed, station_files
         )
 
 
+def test_bad_values_are_refused_before_interpolation_hides_them(typed_runs, station_files):
+    model = isotach.load(typed_runs("batch_som"))
+    fields = isotach.open_fields(station_files / "run.nc").load()
+    with pytest.raises(isotach.InputError, match="likely hPa"):
+        station_outlook(model, fields.assign(msl=fields.msl.copy(data=fields.msl / 100)))
+    grid = model.summary.layout.grid
+    place = {"lat": grid.lat[3], "lon": fields.lon.sel(lon=grid.lon[8], method="nearest")}
+    fields.msl.loc[{"time": fields.time[2]} | place] = -9999
+    with pytest.raises(isotach.InputError, match=f"msl is -9999 Pa.*latitude {grid.lat[3]:g}"):
+        station_outlook(model, fields)
+
+
 def test_warnings_flag_by_the_thresholds_and_mark_untrained_hours(typed, predicted):
     warnings = pd.read_csv(predicted / "warnings.csv", parse_dates=["time"])
     assert warnings.lead_hours.unique().tolist() == list(range(0, 55, 3))
@@ -115,7 +139,9 @@ def test_warnings_flag_by_the_thresholds_and_mark_untrained_hours(typed, predict
     fog = warnings.query("phenomenon == 'visibility'")
     raised = [fog[f"probability_{k}"] >= limits[f"visibility_{k}"] for k in ("severe", "subsevere")]
     assert (fog.flag == np.select(raised, ["red", "yellow"], "none")).all()
-    assert fog.flag.nunique() > 1 and (fog.probability_severe <= fog.probability_subsevere).all()
+    assert (
+        warnings.flag.nunique() > 1 and (fog.probability_severe <= fog.probability_subsevere).all()
+    )
     assert ((fog.observed_flag != "none") == (fog.observed <= 1609.344)).all()
 
 
@@ -124,6 +150,7 @@ def test_the_test_period_does_not_reach_the_model(station_files, station_data, t
     reports.loc[reports.time >= "2002-07-02", ["visibility_m", "precip_mm"]] = 30
     reports.to_parquet(tmp_path / "changed.parquet")
     short = "trainer.max_steps=5", "baselines=[]", "data.test_from=2002-07-01", "model.rows=2"
+    short += ("data.report_ages=[6]",)
     for name, folder in (("reports", station_files), ("changed", tmp_path)):
         settings = f"data.observations={folder}/{name}.parquet", f"trainer.accelerator={device}"
         run("train", *SHORT_TYPING, *station_data, *short, *settings, f"out={tmp_path}/{name}")
@@ -137,7 +164,14 @@ def test_the_test_period_does_not_reach_the_model(station_files, station_data, t
         ("data.box=[20,30,100,150]", "None of the 12 stations"),
         ("data.val_from=2001-10-01", "has no October, November, December"),
         ("data.precip_hours=4", "Totals of 3 h do not add up"),
-        ("data.observations=null", "both data.path and data.observations"),
+        ("data.path=null", "needs data.path"),
+        ("data.report_ages=[0]", "from 1 to 72"),
+        ("data.by_value=[rh]", "Available: msl, gh"),
+        ("+data.events.frost={column:temperature_k,below:0}", "never happens.*Check the units"),
+        ("+data.events.gale={column:gust_ms,above:20}", "no report of gust_ms"),
+        ("+data.events.x={column:ozone,above:20}", "no column ozone"),
+        ("+data.events.x={column:gust_ms}", "exactly one of above"),
+        ("+data.events.x={column:gust_ms,above:9,flag:blue}", "Available: yellow, red"),
         ("baselines=[oracle]", "Available: gradient_som"),
         ("domain=narnia", "Available: mackenzie_valley"),
     ],

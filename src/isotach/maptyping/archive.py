@@ -1,11 +1,12 @@
 """The past cases of each map type, and the weather that came with them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from isotach.data.stations.weather import EVENTS, PHENOMENA, outcomes
+from isotach.data.stations.events import Event, outcomes
 from isotach.data.times import DAY, apart_in_day, month_of
 
 LEVELS = {"yellow": "subsevere", "red": "severe"}
@@ -53,7 +54,7 @@ class Archive(nn.Module):
         apart = (month_of(times)[:, None] - month_of(self.times) + 6) % 12 - 6
         return (apart.abs() <= months) & (self.trained_hour(times)[:, None] == self.times % DAY)
 
-    def statistics(self, member: Tensor) -> dict[str, Tensor]:
+    def statistics(self, member: Tensor, events: Sequence[Event]) -> dict[str, Tensor]:
         """Each (station, phenomenon), over the cases that `member` marks, (case, …)."""
         rows = member.flatten(1).any(1)
         weather = torch.where(member[rows], self.weather[rows], torch.nan)
@@ -67,15 +68,16 @@ class Archive(nn.Module):
             "count": count,
             **{name: torch.where(count > 0, value, torch.nan) for name, value in extremes.items()},
             "mean": weather.nanmean(0),
-            **by_level("frequency", outcomes(weather).nanmean(0)),
+            **by_level("frequency", outcomes(weather, events).nanmean(0), events, count.shape[1]),
         }
 
 
-def by_level(name: str, values: Tensor) -> dict[str, Tensor]:
+def by_level(
+    name: str, values: Tensor, events: Sequence[Event], phenomena: int
+) -> dict[str, Tensor]:
     """(..., event) → a sub-severe and a severe (..., phenomenon), NaN where there is none."""
-    shape = (*values.shape[:-1], len(PHENOMENA))
-    levels = {flag: values.new_full(shape, torch.nan) for flag in LEVELS}
-    for k, event in enumerate(EVENTS):
+    levels = {flag: values.new_full((*values.shape[:-1], phenomena), torch.nan) for flag in LEVELS}
+    for k, event in enumerate(events):
         if event.flag:
-            levels[event.flag][..., list(PHENOMENA).index(event.phenomenon)] = values[..., k]
+            levels[event.flag][..., event.phenomenon] = values[..., k]
     return {f"{name}_{LEVELS[flag]}": level for flag, level in levels.items()}

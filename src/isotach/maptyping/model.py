@@ -1,72 +1,24 @@
-"""What every model of station events has in common, and what those with map types add."""
+"""What models with map types add: past cases for each type, and flags."""
 
-from calendar import month_name
 from collections.abc import Iterator
-from typing import NamedTuple
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 import torch
-from lightning import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 
-from isotach.data.stations.datamodule import Cases, StationSummary
-from isotach.data.stations.weather import EVENTS, PHENOMENA, outcomes
-from isotach.data.times import month_of
-from isotach.errors import InputError
+from isotach.data.stations.datamodule import Cases, StationsDataModule
+from isotach.data.stations.events import outcomes
+from isotach.data.stations.latest import ages_and_values
+from isotach.data.stations.summary import StationSummary
+from isotach.errors import InputError, require_between, require_positive
 from isotach.maptyping.archive import Archive
+from isotach.maptyping.event_model import EventModel, in_parts
+from isotach.maptyping.report_network import ReportNetwork
+from isotach.maptyping.verification import flag_record, flag_thresholds
 from isotach.nn.lattice import Lattice
 
 MATCHES = 3
-CASES_AT_ONCE = 512
-
-
-class EventModel(LightningModule):
-    """Fields, (batch, channel, lat, lon), and times → probabilities, (batch, station, event).
-
-    As it stands, it gives each station's monthly climatology. A probability is NaN where the
-    station never reported the phenomenon.
-    """
-
-    name = "climatology"
-    learns_by_gradient = False
-    summary_type = StationSummary
-    climatology: Tensor  # (month, station, event)
-    months: Tensor  # which have cases
-
-    def __init__(self, summary: StationSummary) -> None:
-        super().__init__()
-        self.summary, self.station_count = summary, len(summary.stations["station"])
-        self.register_buffer("climatology", torch.zeros(12, self.station_count, len(EVENTS)))
-        self.register_buffer("months", torch.zeros(12, dtype=torch.bool))
-
-    def prepare(self, cases: Cases) -> None:
-        """Learn all that needs no gradient."""
-        happened, months = outcomes(cases.weather), nn.functional.one_hot(month_of(cases.times), 12)
-        self.climatology = frequencies(months.T, happened, happened.nanmean(0))
-        self.months = months.any(0)
-
-    def remember(self, cases: Cases) -> None:
-        """Keep what operations need of the cases, once training is over."""
-
-    def estimate(self, fields: Tensor, times: Tensor) -> Tensor:
-        return self.climatology[month_of(times)]
-
-    def forward(self, fields: Tensor, times: Tensor) -> Tensor:
-        months = month_of(times)
-        if not self.months[months].all():
-            missing = month_name[int(months[~self.months[months]][0]) + 1]
-            raise InputError(f"The model was trained on no field of {missing}.")
-        parts = zip(fields.split(CASES_AT_ONCE), times.split(CASES_AT_ONCE), strict=True)
-        estimates = torch.cat([self.estimate(*part) for part in parts])
-        return torch.where(self.climatology[months].isnan(), torch.nan, estimates)
-
-
-def frequencies(weights: Tensor, happened: Tensor, otherwise: Tensor) -> Tensor:
-    """The mean of `happened`, (case, ...), under each row of `weights`, where any is known."""
-    weights = weights.to(happened)
-    known = torch.tensordot(weights, happened.isfinite().to(happened), 1)
-    return torch.where(
-        known > 0, torch.tensordot(weights, happened.nan_to_num(), 1) / known, otherwise
-    )
 
 
 class TypeMap(NamedTuple):
@@ -81,18 +33,38 @@ class TypeMap(NamedTuple):
 
 
 class TypingModel(EventModel):
-    """Its probabilities come from map types, each of which has its own past cases."""
+    """Its probabilities come from map types, each of which has its own past cases.
 
+    A model that is fitted on the validation period too cannot be validated there. So it carries
+    a `trial`, a copy that learns beside it from the training period alone. That copy gives
+    `val_loss`, and the probabilities from which the flags' thresholds are chosen.
+
+    With `summary.report_ages`, the types' probability p becomes p + w (r − p), where r is that of
+    a `ReportNetwork`, and w = report_weight · exp(−age / report_hours). Both were chosen on the
+    French years 2005 to 2007.
+    """
+
+    chooses_flags = True
+    explanation = ""  # of how the types give a chance, for the site
     season_months: int  # how far from the valid month a past case may lie
     type_count: int  # in each slot
     slot_of: Tensor  # (station, phenomenon): which slot serves it
     thresholds: Tensor  # (event,): the probability from which an event is flagged
+    record: Tensor  # (event, 2): in validation, how many flags were raised, and how many right
 
-    def __init__(self, summary: StationSummary) -> None:
+    def __init__(
+        self, summary: StationSummary, *, report_weight: float = 0.9, report_hours: float = 48
+    ) -> None:
         super().__init__(summary)
+        require_between("model.report_weight", report_weight, 0, 1)
+        require_positive("model.report_hours", report_hours)
+        self.report_weight, self.report_hours = report_weight, report_hours
+        self.reports = ReportNetwork(summary, self.targets) if summary.report_ages else None
         self.archive = Archive()
-        self.register_buffer("thresholds", torch.full((len(EVENTS),), torch.inf))
-        self.register_buffer("slot_of", torch.zeros(self.station_count, len(PHENOMENA)).long())
+        self.trial: TypingModel | None = None
+        self.register_buffer("thresholds", torch.full((len(self.events),), torch.inf))
+        self.register_buffer("record", torch.zeros(len(self.events), 2).long())
+        self.register_buffer("slot_of", torch.zeros(self.station_count, len(self.phenomena)).long())
 
     def distances(self, fields: Tensor, times: Tensor) -> Tensor:
         """From each field to each type, (batch, slot, type); infinite if it is out of season."""
@@ -105,24 +77,93 @@ class TypingModel(EventModel):
         raise NotImplementedError
 
     def slot_title(self, slot: int) -> str:
-        return "All stations"
+        return "All stations" if self.station_count else "The region"
 
     @property
     def shown_channels(self) -> list[int]:
-        """What a type's weather map shows: a surface field, then the last other channel."""
+        """What a type's weather map shows: a surface field, then a height or the last channel."""
         channels = self.summary.layout.channels
         pressures = [k for k, channel in enumerate(channels) if channel.units in ("Pa", "hPa")]
         first = pressures[0] if pressures else 0
-        return [first, *[k for k in range(len(channels)) if k != first][-1:]]
+        others = [k for k in range(len(channels)) if k != first]
+        heights = [k for k in others if channels[k].label not in self.summary.by_value]
+        return [first, *(heights or others)[-1:]]
+
+    def forward(self, fields: Tensor, times: Tensor, latest: Tensor | None = None) -> Tensor:
+        """`latest`, (batch, station, …), is what `summary.latest` makes of the reports."""
+        alone = super().forward(fields, times)
+        if latest is None:
+            return alone
+        return self.blended(alone, self.from_reports(fields, times, latest), latest)
+
+    def from_reports(self, fields: Tensor, times: Tensor, latest: Tensor) -> Tensor:
+        if self.reports is None:
+            raise InputError("The model takes no reports. Train it with 'data.report_ages=[6]'.")
+        odds = in_parts(self.reports, fields, times, latest)
+        return self.ordered(odds[..., : len(self.events)].sigmoid())
+
+    def blended(self, alone: Tensor, from_reports: Tensor, latest: Tensor) -> Tensor:
+        weight = self.report_weight * (-ages_and_values(latest)[0] / self.report_hours).exp()
+        return alone + weight.nan_to_num()[..., None] * (from_reports - alone)
+
+    def prepare(self, cases: Cases) -> None:
+        super().prepare(cases)
+        if self.reports is not None:
+            self.reports.prepare(cases)
+
+    def begin(self, data: StationsDataModule) -> None:
+        self._keep_trial(self.chooses_flags and data.has_stations and data.refit)
+        super().begin(data)
+        self.trial_ends = int(data.times("train")[-1])
+        if self.trial is not None:
+            self.trial.prepare(self.placed(data.cases("train")))
+
+    def _keep_trial(self, needed: bool) -> None:
+        self.trial = (self.trial or deepcopy(self)) if needed else None
+        if self.trial is not None:
+            self.trial.reports = None
+
+    @torch.no_grad()
+    def conclude(self, data: StationsDataModule) -> None:
+        self.remember(self.placed(data.cases(*data.fitted_periods)))
+        if self.chooses_flags and data.has_stations:
+            cases = self.placed(data.cases("val"))
+            forecast = (self.trial or self)(cases.fields, cases.times).cpu().numpy()
+            observed = outcomes(cases.weather, self.events).cpu().numpy()
+            self.thresholds = self.thresholds.new_tensor(flag_thresholds(forecast, observed))
+            record = flag_record(forecast, observed, self.thresholds.cpu().numpy())
+            self.record = self.record.new_tensor(record)
+
+    def loss(self, batch: Cases) -> Tensor | float:
+        return 0.0 if self.reports is None else self.reports.loss(batch)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [] if self.reports is None else [self.reports.parameter_group()]
+
+    def training_step(self, batch: Cases, index: int) -> Tensor | None:
+        loss = super().training_step(batch, index)
+        if loss is None or self.trial is None or not (own := batch.times <= self.trial_ends).any():
+            return loss
+        return loss + self.trial.loss(Cases(*(part[own] for part in batch)))
+
+    def validation_step(self, batch: Cases, _: int) -> None:
+        self.log_score_of(self.trial or self, batch, "val_loss")
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        state, prefix = arguments[:2]
+        self._keep_trial(f"{prefix}trial.months" in state)
+        state.setdefault(f"{prefix}record", self.record)
+        super()._load_from_state_dict(*arguments, **options)
 
     @torch.no_grad()
     def remember(self, cases: Cases) -> None:
-        parts = zip(
-            cases.fields.split(CASES_AT_ONCE), cases.times.split(CASES_AT_ONCE), strict=True
-        )
-        types = torch.cat([self.distances(*part).argmin(-1) for part in parts])
+        types = self.types_of(cases.fields, cases.times)
         shown = cases.fields[:, self.shown_channels]
         self.archive.fill(cases.times, types, cases.weather, shown, self.type_count)
+
+    def types_of(self, fields: Tensor, times: Tensor) -> Tensor:
+        """(batch, slot)."""
+        return in_parts(lambda *part: self.distances(*part).argmin(-1), fields, times)
 
     def nearest(self, fields: Tensor, times: Tensor) -> Tensor:
         """The nearest types that have past cases, (batch, slot, 3); -1 if there are fewer."""

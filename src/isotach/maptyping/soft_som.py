@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from isotach.data.stations.datamodule import StationSummary
-from isotach.data.stations.weather import phenomenon_of
+from isotach.data.stations.summary import StationSummary
 from isotach.errors import require_between, require_positive
 from isotach.maptyping.model import TypeMap, TypingModel
-from isotach.maptyping.station_network import KINDS, LADDER, StationNetwork
+from isotach.maptyping.station_network import StationNetwork
 from isotach.nn.lattice import Lattice
 from isotach.nn.som import SOMLayer
 
@@ -25,10 +24,14 @@ class SoftSOMTyping(StationNetwork, TypingModel):
     Args:
         temperature: Lower values put more of the weight on the nearest types.
         order: The weight of the neighbourhood loss, beside the log score.
-        network: The settings of `StationNetwork`.
+        network: The settings of `StationNetwork` and `TypingModel`.
     """
 
     name = "soft_som"
+    explanation = (
+        "The map types' chance weighs every type by its nearness, and is learned from all seasons "
+        "and the whole region. The three nearest types have few cases, so their share can differ."
+    )
     season_months = 1
 
     def __init__(
@@ -52,24 +55,21 @@ class SoftSOMTyping(StationNetwork, TypingModel):
         self.order, self.type_count, self.slot_of = order, rows * columns, self.space_of.clone()
 
     def type_probabilities(self) -> Tensor:
-        """(station, event, type)."""
-        prototypes = self.som.prototypes[self.space_of[:, phenomenon_of(LADDER)]]
+        """(station, target, type)."""
+        prototypes = self.som.prototypes[self.space_of[:, self.phenomenon_of]]
         along = torch.einsum("sekd,sed->sek", prototypes, self.slopes())
         return (along + (self.base_rates + self.heads["bias"])[..., None]).sigmoid()
 
     def log_odds(self, points: Tensor) -> Tensor:
         assignment, tables = self.som(points), self.type_probabilities()
-        # Precipitation has a map of its own; the other phenomena share one.
-        precip, others = (
-            torch.einsum("bsk,sek->bse", assignment[:, self.space_of[:, k]], tables) for k in (0, 1)
-        )
-        is_precip = torch.tensor(phenomenon_of(LADDER), device=points.device) == 0
-        return torch.where(is_precip, precip, others).logit(1e-6)
+        by_kind = assignment.unflatten(1, (len(self.kinds), self.regions))[:, :, self.region_of]
+        mixed = torch.einsum("bmsk,sek->bsem", by_kind, tables)
+        return mixed[:, :, range(len(self.kind_of)), self.kind_of].logit(1e-6)
 
     def penalty(self, points: Tensor) -> Tensor:
         return self.order * self.som.loss(points, sigma=1.0)
 
-    def parameter_groups(self) -> list[dict[str, object]]:
+    def parameter_groups(self) -> list[dict[str, Any]]:
         own = {"params": self.som.parameters(), "weight_decay": 0.0, "lr": 5 * self.learning_rate}
         return [*super().parameter_groups(), own]
 
@@ -85,8 +85,10 @@ class SoftSOMTyping(StationNetwork, TypingModel):
 
     def slot_title(self, slot: int) -> str:
         kind, region = divmod(slot, self.regions)
-        return f"{KINDS[self.kinds[kind]]}, region {ascii_uppercase[region]}"
+        return f"{self.phenomena[self.kinds[kind]].title}, region {ascii_uppercase[region]}"
 
     def type_name(self, slot: int, number: int) -> str:
-        title = self.slot_title(slot)
-        return f"{title[0]}-{title[-1]}{number + 1}"
+        kind, region = divmod(slot, self.regions)
+        name = self.phenomena[self.kinds[kind]].name
+        prefix = {"precip": "P", "visibility": "V"}.get(name, name)
+        return f"{prefix}-{ascii_uppercase[region]}{number + 1}"

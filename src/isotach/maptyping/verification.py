@@ -1,94 +1,108 @@
 """Choose the flags' thresholds, and score probabilities and flags."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from isotach.data.stations.weather import EVENTS
+from isotach.data.stations.events import Event
 from isotach.scores.events import Contingency, brier
 from isotach.scores.intervals import score_cells
 from isotach.scores.table import scores_table
 
 FEWEST_EVENTS = 10
-EVENTS_TO_TRUST = 50
+SHRINKAGE_EVENTS = 50  # with so many, outcomes and probabilities count alike
 LOWEST_THRESHOLD = 0.02  # below this, a probability is no "fair chance"
 
 
 def flag_thresholds(probability: np.ndarray, outcome: np.ndarray) -> list[float]:
     """For each event, the threshold with the best critical success index over all stations.
 
-    The best of a few events is luck, so outcomes are then blended with the probabilities
+    The best of a few events is luck, so outcomes are then shrunk towards the probabilities
     themselves, which give the index that a reliable forecast would expect.
     """
     thresholds = []
-    for said, seen in zip(probability.T, outcome.T, strict=True):
-        trust = np.nansum(seen) / (np.nansum(seen) + EVENTS_TO_TRUST)
-        seen = np.where(np.isnan(seen), said, trust * seen + (1 - trust) * said)
-        best = np.inf if np.isnan(said).all() else Contingency.of(said, seen).best_threshold()
+    for forecast, observed in zip(probability.T, outcome.T, strict=True):
+        shrinkage = SHRINKAGE_EVENTS / (np.nansum(observed) + SHRINKAGE_EVENTS)
+        shrunk = np.where(
+            np.isnan(observed), forecast, observed + shrinkage * (forecast - observed)
+        )
+        unknown = np.isnan(forecast).all()
+        best = np.inf if unknown else Contingency.of(forecast, shrunk).best_threshold()
         thresholds.append(max(best, LOWEST_THRESHOLD))
     return thresholds
+
+
+def flag_record(probability: np.ndarray, outcome: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """(event, 2): the flags that could be verified, and the hits among them."""
+    raised = (probability >= thresholds) & ~np.isnan(outcome)
+    return np.stack([raised.sum((0, 1)), (raised & (outcome == 1)).sum((0, 1))], 1)
 
 
 @dataclass(frozen=True)
 class Verification:
     """Arrays are (time, station, event). The first model is the run's own."""
 
-    probabilities: Mapping[str, np.ndarray]
+    events: Sequence[Event]
+    probabilities: Mapping[str, np.ndarray]  # from the fields alone
     outcome: np.ndarray
+    with_reports: Mapping[float, Mapping[str, np.ndarray]] = field(default_factory=dict)  # by age
 
     @property
     def own(self) -> np.ndarray:
         return next(iter(self.probabilities.values()))
 
-    def known(self, event: int) -> np.ndarray:
-        return np.where(np.isnan(self.own[..., event]), np.nan, self.outcome[..., event])
+    @property
+    def observed(self) -> np.ndarray:
+        """The outcomes that have a forecast."""
+        return np.where(np.isnan(self.own), np.nan, self.outcome)
 
     def counts(self) -> dict[int, int]:
         """How often each observed event happened."""
-        known = {k: self.known(k) for k in range(len(EVENTS))}
-        return {k: int(np.nansum(seen)) for k, seen in known.items() if not np.isnan(seen).all()}
+        by_event = enumerate(self.observed.T)
+        return {k: int(np.nansum(own)) for k, own in by_event if not np.isnan(own).all()}
 
     def scorable(self) -> list[int]:
         return [k for k, count in self.counts().items() if count >= FEWEST_EVENTS]
 
     def scores(self) -> pd.DataFrame:
-        rows, reference, scorable = [], self.probabilities["climatology"], self.scorable()
-        for number, (name, probability) in enumerate(self.probabilities.items()):
-            for k in self.counts():
-                found = brier(probability[..., k], reference[..., k], self.known(k))
-                for metric in ("brier", "bss") if k in scorable else ("brier",):
-                    keys = {"model": name, "baseline": number > 0, "metric": metric}
-                    keys |= {"stage": "estimate", "event": EVENTS[k].name, "units": "1"}
-                    rows.append(keys | score_cells(found[metric]))
+        rows, reference, observed = [], self.probabilities["climatology"], self.observed
+        own, counts = next(iter(self.probabilities)), self.counts()
+        for age, probabilities in {np.nan: self.probabilities, **self.with_reports}.items():
+            for name, probability in probabilities.items():
+                keys = {"model": name, "baseline": name != own, "lead_hours": age, "units": "1"}
+                for k, count in counts.items():
+                    found = brier(probability[..., k], reference[..., k], observed[..., k])
+                    for metric in ("brier", "bss") if count >= FEWEST_EVENTS else ("brier",):
+                        which = {
+                            "metric": metric,
+                            "stage": "estimate",
+                            "event": self.events[k].name,
+                        }
+                        rows.append(keys | which | score_cells(found[metric]))
         return scores_table(rows)
 
     def by_station(self, stations: list[str]) -> pd.DataFrame:
-        outcome = np.where(np.isnan(self.own), np.nan, self.outcome)
-        cases, events = np.isfinite(outcome).sum(0), np.nansum(outcome, 0).astype(int)
+        observed = self.observed
+        cases, events = np.isfinite(observed).sum(0), np.nansum(observed, 0).astype(int)
         own, reference = (
-            np.nansum((p - outcome) ** 2, 0) for p in (self.own, self.probabilities["climatology"])
+            np.nansum((p - observed) ** 2, 0) for p in (self.own, self.probabilities["climatology"])
         )
         skill = np.where(events >= FEWEST_EVENTS, 1 - own / np.maximum(reference, 1e-30), np.nan)
         columns = {"cases": cases, "events": events, "brier": own / cases.clip(1), "bss": skill}
         index = pd.MultiIndex.from_product(
-            [stations, [e.name for e in EVENTS]], names=["station", "event"]
+            [stations, [event.name for event in self.events]], names=["station", "event"]
         )
         table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
         return table[table.cases > 0].reset_index()
 
-    def flags(self, thresholds: list[float]) -> pd.DataFrame:
-        rows = []
-        for k, events in self.counts().items():
-            if EVENTS[k].flag:
-                seen = self.known(k)
-                raised = (self.own[..., k] >= thresholds[k]) & ~np.isnan(seen)
-                flags, hits = int(raised.sum()), int(seen[raised].sum())
-                rows.append(
-                    {"event": EVENTS[k].name, "flag": EVENTS[k].flag, "threshold": thresholds[k]}
-                    | {"events": events, "flags": flags, "hits": hits}
-                    | {"hit_rate": hits / events if events else np.nan}
-                    | {"false_alarm_ratio": 1 - hits / flags if flags else np.nan}
-                )
-        return pd.DataFrame(rows)
+    def flags(self, thresholds: np.ndarray) -> pd.DataFrame:
+        counts = self.counts()
+        flagged = [k for k in counts if self.events[k].flag]
+        table = pd.DataFrame([(x.name, x.flag) for x in self.events], columns=["event", "flag"])
+        table = table.assign(threshold=thresholds, events=[counts.get(k, 0) for k in table.index])
+        table[["flags", "hits"]] = flag_record(self.own, self.outcome, thresholds)
+        table["hit_rate"] = table.hits / table.events
+        table["false_alarm_ratio"] = 1 - table.hits / table["flags"]
+        return table.loc[flagged]

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from isotach.data.stations.weather import EVENTS
+from isotach.data.stations.events import EVENTS
 from isotach.report.curves import COLOURS, panels
 from isotach.report.page import Report
 from isotach.report.tables import pivot
@@ -19,7 +19,7 @@ def chain_report(scores: pd.DataFrame, facts: dict[str, str], site: str, simulat
     if scores.empty:
         return report
     scores = scores.assign(
-        lead_hours=scores.lead_hours.astype(float).fillna(0), variable=scores.event.map(TITLES)
+        lead_hours=scores.lead_hours.astype(float).fillna(0), variable=scores.event.replace(TITLES)
     )
     scores = scores[scores.metric != "brier"].assign(lead=scores.lead_hours.map("{:g} h".format))
     shown = scores[scores.lead_hours.isin([*SHOWN_LEADS, scores.lead_hours.max()])]

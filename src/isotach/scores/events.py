@@ -57,7 +57,7 @@ def reliability(probability: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarra
     bins = (np.sqrt(probability[known]) * 12).astype(int).clip(max=11)
     counts = np.bincount(bins)
     filled = counts >= 30
-    said, seen = (
+    forecast, observed = (
         np.bincount(bins, x[known])[filled] / counts[filled] for x in (probability, outcome)
     )
-    return said, seen
+    return forecast, observed

@@ -1,6 +1,6 @@
 """The map types of every member of an ensemble forecast, as a callback beside the filter."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,9 @@ from torch import Tensor
 from isotach.assimilation.callback import Assimilation
 from isotach.data.layout import Layout
 from isotach.data.record import Record
-from isotach.data.stations.weather import EVENTS, outcomes, weather_at
-from isotach.data.tables.reports import open_observations
-from isotach.data.times import HOUR, month_of
+from isotach.data.stations.events import Event, outcomes
+from isotach.data.stations.summary import open_reports
+from isotach.data.times import HOUR
 from isotach.data.translation import matches
 from isotach.files import Source
 from isotach.geo.regrid import Regridder
@@ -38,13 +38,13 @@ class Typing:
         self.channels = [held.index((x.channel.variable, x.channel.level)) for x in found]
         self.factor, self.offset = torch.tensor([x[1:] for x in found]).T[..., None, None]
         self.model, self.regrid = (
-            model,
+            model.cpu(),
             Regridder(layout.grid.lat, layout.grid.eastward, wanted.grid),
         )
 
     def open_reports(self, source: Source, utc_offset: float | None = None) -> pd.DataFrame:
         """Station reports, with every column that the model's events need."""
-        return open_observations(source, None, utc_offset)
+        return open_reports(source, self.model.phenomena, None, utc_offset)
 
     def fields(self, states: Tensor) -> Tensor:
         own = self.regrid(states[:, self.channels].cpu().numpy())
@@ -99,11 +99,9 @@ class Warnings(Callback):
 
     def results(self, record: Record, reports: pd.DataFrame | None) -> tuple[pd.DataFrame, Outlook]:
         """The scores of all forecasts, and the outlook of the last, once the cycles are over."""
-        model, observed = self.typing.model, None
+        model = self.typing.model
         valid = self.starts[:, None] + self.cycling.step * np.arange(self.steps + 1)
-        if reports is not None:
-            stations, hours = model.summary.stations["station"], model.summary.precip_hours
-            observed = weather_at(reports, stations, valid.ravel(), hours).unflatten(0, valid.shape)
+        observed = None if reports is None else model.summary.weather(reports, valid)
         scores = scores_table(self.score_rows(record, valid, observed))
         assert self.mean_fields is not None
         last, times = int(self.starts[-1]), torch.from_numpy(valid[-1])
@@ -114,24 +112,29 @@ class Warnings(Callback):
         self, record: Record, valid: np.ndarray, observed: Tensor | None
     ) -> Iterator[dict[str, Any]]:
         """`valid` is (start, lead), and `observed` the stations' weather at those times."""
-        usual = self.typing.model.climatology[month_of(torch.from_numpy(valid))].numpy()
+        model = self.typing.model
+        climatology = model.climatology_at(torch.from_numpy(valid)).numpy()
         kinds = {"ensemble": self.ensemble, "single_forecast": self.single}
-        said = {
+        forecast = {
             name: torch.stack(list(by_start.values())).numpy() for name, by_start in kinds.items()
         }
-        true = np.full_like(usual, np.nan)
+        true = np.full_like(climatology, np.nan)
         for time in np.intersect1d(valid, record.times).tolist():
             fields = self.typing.fields(record[record.find(np.array([time]))])
             true[valid == time] = self.typing.probabilities(fields, time).numpy()
-        happened = np.full_like(usual, np.nan) if observed is None else outcomes(observed).numpy()
-        happened[np.isnan(usual)] = np.nan
-        for name, probabilities in (said | {"climatology": usual}).items():
+        outcome = (
+            np.full_like(climatology, np.nan)
+            if observed is None
+            else outcomes(observed, model.events).numpy()
+        )
+        outcome[np.isnan(climatology)] = np.nan
+        for name, probabilities in (forecast | {"climatology": climatology}).items():
             for lead in range(valid.shape[1]):
                 keys = {"model": name, "baseline": name != "ensemble", "units": "1"}
                 hours = lead * self.cycling.step / HOUR
                 when = {"stage": "forecast", "lead_hours": hours} if lead else {"stage": "analysis"}
-                arrays = (x[:, lead] for x in (probabilities, true, usual, happened))
-                yield from ({**keys, **when, **row} for row in _scores(*arrays))
+                arrays = (x[:, lead] for x in (probabilities, true, climatology, outcome))
+                yield from ({**keys, **when, **row} for row in _scores(model.events, *arrays))
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("ensemble", "single", "mean_fields")}
@@ -141,14 +144,18 @@ class Warnings(Callback):
 
 
 def _scores(
-    said: np.ndarray, true: np.ndarray, usual: np.ndarray, happened: np.ndarray
+    events: Sequence[Event],
+    forecast: np.ndarray,
+    true: np.ndarray,
+    climatology: np.ndarray,
+    outcome: np.ndarray,
 ) -> Iterator[dict[str, Any]]:
-    """Each argument is (start, station, event)."""
-    squares = np.square(said - true).reshape(len(said), -1)
+    """Each array is (start, station, event)."""
+    squares = np.square(forecast - true).reshape(len(forecast), -1)
     if (known := np.isfinite(squares).any(1)).any():
         yield {"metric": "rmse"} | score_cells(estimate(np.sqrt, np.nanmean(squares[known], 1)))
-    for k, event in enumerate(EVENTS):
-        if np.isfinite(seen := happened[..., k]).any():
-            found = brier(said[..., k], usual[..., k], seen)
-            for metric in ("brier", "bss") if np.nansum(seen) >= FEWEST_EVENTS else ("brier",):
+    for k, event in enumerate(events):
+        if np.isfinite(observed := outcome[..., k]).any():
+            found = brier(forecast[..., k], climatology[..., k], observed)
+            for metric in ("brier", "bss") if np.nansum(observed) >= FEWEST_EVENTS else ("brier",):
                 yield {"metric": metric, "event": event.name} | score_cells(found[metric])

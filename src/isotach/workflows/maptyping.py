@@ -1,6 +1,8 @@
 """Train a map-typing model, and score one beside its baselines."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import TypeVar
@@ -10,26 +12,28 @@ import pandas as pd
 import torch
 
 from isotach.data.datamodule import PERIOD_NAMES
-from isotach.data.stations.datamodule import Cases, StationsDataModule, StationSummary
-from isotach.data.stations.weather import outcomes
+from isotach.data.stations.checks import require_usable
+from isotach.data.stations.datamodule import StationsDataModule
+from isotach.data.stations.summary import StationSummary
 from isotach.errors import InputError, require_choice
 from isotach.maptyping.analogues import Analogues
+from isotach.maptyping.baselines import Climatology, Persistence, verified
 from isotach.maptyping.batch_som import BatchSOMTyping
-from isotach.maptyping.model import EventModel, TypingModel
+from isotach.maptyping.event_model import EventModel
+from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import probability_table, type_statistics
 from isotach.maptyping.soft_som import SoftSOMTyping
 from isotach.maptyping.station_network import StationNetwork
-from isotach.maptyping.verification import Verification, flag_thresholds
 from isotach.progress import tracked
 from isotach.report.maptyping import maptyping_report
 from isotach.report.site.atlas import atlas_page
 from isotach.runs import checkpoint
 from isotach.runs.resuming import fit
 from isotach.runs.trainer import TrainerOptions, begin_job, device_for
+from isotach.workflows.region_types import without_stations, write_region_types
 from isotach.workflows.run_folder import RunFolder
 
-Model = TypeVar("Model", bound=EventModel)
-BEFORE = {"val": ["train"], "test": ["train", "val"]}  # what is fitted on, for each scored period
+Fitted = TypeVar("Fitted", bound=EventModel)
 BASELINES: dict[str, Callable[[StationSummary], EventModel]] = {
     "gradient_som": partial(BatchSOMTyping, distance="gradient"),
     "euclidean_som": partial(BatchSOMTyping, distance="euclidean"),
@@ -48,12 +52,18 @@ def train_maptyping(
     period: str = "test",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Fit `model(data.summary)`, save it, and return its scores on `period`."""
+    """Fit `model(data.summary)`, save it, and return its scores on `period`.
+
+    With no stations there is nothing to score, and it returns each date's type.
+    """
     _check(data, baselines, trainer, seed, period)
-    model(data.summary)  # a wrong setting fails before anything is written
+    build = model if data.has_stations else without_stations(model)
+    build(data.summary)  # a wrong setting fails before anything is written
     run.start(data.describe(), data.fingerprints(period, "stations"))
-    final = fitted_with_flags(model, data, trainer, seed, run, period)
+    final = fitted_with_flags(build, data, trainer, seed, run, period)
     run.write_model(final)
+    if not data.has_stations:
+        return write_region_types(final, data, run)
     return _score(final, data, run, baselines, trainer, seed, period)
 
 
@@ -69,9 +79,13 @@ def evaluate_maptyping(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Score a checkpoint. The baselines are fitted on what `data` holds before its test period."""
-    model = checkpoint.load_as(TypingModel, ckpt, model_class)
+    model = checkpoint.load_as(TypingModel, ckpt, model_class).cpu()
     run.keep(ckpt)
     data = data.conformed_to(model.summary)
+    if not model.station_count:
+        raise InputError("The model has no stations to score. To type fields, use isotach predict.")
+    if not data.has_stations:
+        raise InputError("Scoring map types needs data.observations.")
     if period == "val":
         raise InputError("A map-typing model has seen its validation period; use period=test.")
     data.require_unseen(period)
@@ -89,35 +103,29 @@ def fitted_with_flags(
     period: str,
     logged: bool = True,
 ) -> TypingModel:
-    """Fit on the training period to choose the flags, then again on all that precedes `period`."""
-    model = fitted(build, data, ["train"], options, seed, run, logged and period == "val")
-    validation = data.cases("val")
-    said, seen = _probabilities(model, validation), outcomes(validation.weather).numpy()
-    if period != "val":
-        model = fitted(build, data, BEFORE[period], options, seed, run, logged)
-    model.thresholds = torch.tensor(flag_thresholds(said, seen))
-    return model
+    """A model that is fitted on all that precedes `period`, on the CPU."""
+    torch.manual_seed(seed)
+    return _fitted(build(data.summary), data, period, options, seed, run, logged=logged)
 
 
-def fitted(
-    build: Callable[[StationSummary], Model],
+def _fitted(
+    model: Fitted,
     data: StationsDataModule,
-    periods: Sequence[str],
+    period: str,
     options: TrainerOptions,
     seed: int,
-    run: RunFolder | None = None,
+    run: RunFolder,
+    name: str | None = None,
     logged: bool = False,
-) -> Model:
-    """A model fitted on `periods`, on the CPU and ready to predict."""
-    torch.manual_seed(seed)
-    cases, device = data.cases(*periods), device_for(options)
-    model = build(data.summary).to(device)
-    model.prepare(Cases(*(part.to(device) for part in cases)))
+) -> Fitted:
+    data = copy(data)
+    data.refit &= period == "test"
     if model.learns_by_gradient:
-        name, loader = f"{model.name} on {' and '.join(periods)}", data.case_loader(cases)
-        fit(model, options, run, name, seed=seed, logged=logged, train_dataloaders=loader)
-    model.cpu().eval().remember(cases)
-    return model
+        fit(model, options, run, name or model.name, seed=seed, logged=logged, datamodule=data)
+    else:  # several devices would refuse a model with no parameter
+        model.to(device_for(options)).begin(data)
+        model.conclude(data)
+    return model.cpu().eval()
 
 
 def _check(
@@ -130,12 +138,27 @@ def _check(
     for name in np.ravel(baselines).tolist():
         require_choice("baseline", name, BASELINES)
     begin_job(trainer, seed, period)
-    data.require_usable()
+    require_usable(data)
 
 
-@torch.no_grad()
-def _probabilities(model: EventModel, cases: Cases) -> np.ndarray:
-    return model(cases.fields, cases.times).numpy()
+def _fitted_baselines(
+    names: Sequence[str],
+    data: StationsDataModule,
+    run: RunFolder,
+    trainer: TrainerOptions,
+    seed: int,
+    period: str,
+) -> dict[str, EventModel]:
+    builders = {name: BASELINES[name] for name in np.ravel(names)} | {"climatology": Climatology}
+    builders |= {"persistence": Persistence} if data.report_ages else {}
+    summary = replace(data.summary, report_ages=[])  # they share the model's network of reports
+    options, fitted = {**(trainer or {}), "limit_val_batches": 0, "callbacks": []}, {}
+    for name, build in tracked(list(builders.items()), "Baselines"):
+        torch.manual_seed(seed)
+        baseline = build(summary)
+        baseline.chooses_flags = False
+        fitted[name] = _fitted(baseline, data, period, options, seed, run, f"baseline {name}")
+    return fitted
 
 
 def _score(
@@ -147,25 +170,22 @@ def _score(
     seed: int,
     period: str,
 ) -> pd.DataFrame:
-    test = data.cases(period)
-    probabilities = {model.name: _probabilities(model, test)}
-    builders = {name: BASELINES[name] for name in np.ravel(baselines)} | {"climatology": EventModel}
-    for name, build in tracked(list(builders.items()), "Baselines"):
-        probabilities[name] = _probabilities(
-            fitted(build, data, BEFORE[period], trainer, seed, run), test
-        )
+    fitted = _fitted_baselines(baselines, data, run, trainer, seed, period)
     if not run.writes:
         return pd.DataFrame()
-    verification = Verification(probabilities, outcomes(test.weather).numpy())
-    scores, flags = verification.scores(), verification.flags(model.thresholds.tolist())
-    run.write_table("probabilities.csv", probability_table(model, test.times, verification.own))
+    test, ages = data.cases(period), data.report_ages
+    verification = verified(model, fitted, test, ages)
+    scores, flags = verification.scores(), verification.flags(model.thresholds.numpy())
+    aged = {f"with_reports_{k:g}h": x[model.name] for k, x in verification.with_reports.items()}
+    table = probability_table(model, test.times, probability=verification.own, **aged)
+    run.write_table("probabilities.csv", table)
     run.write_table(
         "station_scores.csv", verification.by_station(model.summary.stations["station"])
     )
     run.write_table("types.csv", type_statistics(model))
     run.write_table("flags.csv", flags)
     scores = run.write_scores(scores)
-    run.write_text("atlas.html", atlas_page(model))
+    run.write_text("atlas.html", atlas_page(model, {"The report": "report.html"}))
     report = maptyping_report(verification, scores, flags, data.describe(), data.simulated)
     report.title = f"Map typing, {PERIOD_NAMES[period]} period"
     run.finish(report)

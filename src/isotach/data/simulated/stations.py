@@ -1,4 +1,4 @@
-"""Simulated station reports, whose weather depends on the simulated flow and on chance."""
+"""Simulated station reports, whose weather depends on the simulated flow and on noise."""
 
 import numpy as np
 import pandas as pd
@@ -23,14 +23,14 @@ def simulate_reports(fields: xr.Dataset, seed: int = 0) -> pd.DataFrame:
     def standard(values: np.ndarray) -> np.ndarray:
         return (values - values.mean(0)) / values.std(0)
 
-    def chance() -> np.ndarray:
+    def noise() -> np.ndarray:
         return random.normal(size=pressure.shape)
 
     # Air rises ahead of a low, in southerly wind. Fog forms at dawn under a calm high.
-    lift = 0.8 * standard(v) - 0.5 * standard(pressure) + 0.5 * chance()
-    precip = (2.5 * np.maximum(lift - 0.8, 0) ** 1.5 * np.exp(0.6 * chance())).round(1)
+    lift = 0.8 * standard(v) - 0.5 * standard(pressure) + 0.5 * noise()
+    precip = (2.5 * np.maximum(lift - 0.8, 0) ** 1.5 * np.exp(0.6 * noise())).round(1)
     dawn = np.cos(2 * np.pi * ((times.hour.to_numpy()[:, None] - 5) / 24 + lon / 360))
-    fog = 0.6 * standard(pressure) - 0.5 * standard(np.hypot(u, v)) + 0.6 * dawn + 0.5 * chance()
+    fog = 0.6 * standard(pressure) - 0.5 * standard(np.hypot(u, v)) + 0.6 * dawn + 0.5 * noise()
     visibility = 25e3 * np.exp(-3 * np.maximum(fog - 0.6, 0) - 0.6 * np.sqrt(precip))
     cold = temperature < np.quantile(temperature, 0.25, axis=0)
     columns = {

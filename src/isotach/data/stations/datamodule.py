@@ -1,8 +1,6 @@
 """Fields through time, with the weather at stations."""
 
-from calendar import month_name
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,26 +11,31 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
+from isotach.data.datamodule import FieldsDataModule
 from isotach.data.fingerprint import fingerprint
+from isotach.data.grids.coordinates import box_edges
+from isotach.data.meaning import quantity
 from isotach.data.simulated import stations as simulated
 from isotach.data.simulated.atmosphere import cached_atmosphere
-from isotach.data.stations.weather import PHENOMENA, weather_at
-from isotach.data.summary import DataSummary
-from isotach.data.tables.reports import open_observations
-from isotach.data.times import month_of, span_text, to_datetimes, to_seconds
+from isotach.data.stations.events import Event, Phenomenon, define
+from isotach.data.stations.latest import FURTHER_COLUMNS, OLDEST_HOURS
+from isotach.data.stations.summary import StationSummary, open_reports
+from isotach.data.stations.weather import Series, weather_at
+from isotach.data.times import DAY, HOUR, span_text, to_datetimes, to_seconds
 from isotach.data.windows import Batches
-from isotach.errors import InputError, listing, require_positive
+from isotach.errors import InputError, listing, require_between, require_choice, require_positive
 from isotach.files import Source
-from isotach.memory import require_memory
 
 SIMULATED_DAYS = 1461
+OLDER_AGES = (12, 24, 48)  # also trained, since a forecast's later leads have only old reports
+CASES_AT_ONCE = 512
 
 
 class Cases(NamedTuple):
     fields: Tensor  # (case, channel, lat, lon)
     times: Tensor  # (case,)
     weather: Tensor  # (case, station, phenomenon)
+    latest: Tensor  # (case, age, station, …), as `latest_reports` gives them
 
 
 class CaseSet(Batches[Cases]):
@@ -47,20 +50,18 @@ class CaseSet(Batches[Cases]):
         return Cases(*(part[index] for part in self.cases))
 
 
-@dataclass(frozen=True)
-class StationSummary(DataSummary):
-    domain: str
-    stations: dict[str, list[Any]]  # the columns station, name, lat and lon
-    precip_hours: float
-    phenomena: list[str]  # those that were reported
-
-
 class StationsDataModule(FieldsDataModule):
     """
     Args:
-        observations, stations, utc_offset: As for `open_observations`; or a table that it gave.
+        observations, stations, utc_offset: As for `open_observations`, or a DataFrame of reports.
+            With a `path` but no observations, there are no stations.
         precip_hours: The window of precipitation that is centred on each field's time. By
             default 6, or 24 if all the totals are daily.
+        events: The user's own, such as {"frost": {"column": "temperature_k", "below": 273.15}}.
+        report_ages: Also learn from reports that are so many hours older than the field.
+        by_value: The variables that count by their values, and not only by their gradients. By
+            default, all but pressure and height.
+        refit: Fit on the validation period too.
         domain: A name for the area, for the site.
     """
 
@@ -72,30 +73,74 @@ class StationsDataModule(FieldsDataModule):
         stations: Source | None = None,
         utc_offset: float | None = None,
         precip_hours: float | None = None,
+        events: Mapping[str, Any] | None = None,
+        report_ages: Sequence[float] | None = None,
+        by_value: Sequence[str] | None = None,
+        refit: bool = True,
         domain: str | None = None,
         **fields: Any,
     ) -> None:
         super().__init__(path, **fields)
-        if (path is None) != (observations is None):
-            raise InputError("Map typing needs both data.path and data.observations, or neither.")
+        self.has_stations = path is None or observations is not None
+        if path is None and observations is not None:
+            raise InputError("data.observations needs data.path, the fields that go with them.")
+        if not self.has_stations and (stations or events or report_ages):
+            raise InputError("data.stations, events and report_ages need data.observations.")
         if precip_hours is not None:
             require_positive("data.precip_hours", precip_hours)
+        self._ages = [] if report_ages is None else np.ravel(np.array(report_ages, object)).tolist()
+        for age in self._ages:
+            require_between("Each of data.report_ages", age, 1, OLDEST_HOURS)
+        define(events or {}, 6)  # a mistake fails before the long read
         if path is None:
             domain = domain or "Simulated Europe"
             self.box, self.variables = self.box or simulated.BOX, self.variables or ["msl", "gh"]
         self.observations, self.station_list, self.utc_offset = observations, stations, utc_offset
-        self._precip_hours, self.domain = precip_hours, domain
+        self._precip_hours, self.domain, self.refit = precip_hours, domain, refit
+        self._events = {name: x and dict(x) for name, x in (events or {}).items()}
+        self._by_value = by_value
 
     def default_source(self) -> Path:
         return cached_atmosphere(SIMULATED_DAYS)
 
+    def _setting(self, name: str, given: Any) -> Any:
+        """A trained model's, which data that is conformed to it may repeat but not change."""
+        if self.trained_on is None:
+            return given
+        own = getattr(self.trained_on, name)
+        if given and given != own:
+            raise InputError(f"The model has data.{name}={own}; leave that setting out.")
+        return own
+
+    @cached_property
+    def events(self) -> dict[str, Any]:
+        return self._setting("events", self._events)
+
+    @cached_property
+    def report_ages(self) -> list[float]:
+        """Those that are scored. A trained model takes any from its youngest on."""
+        asked = sorted(set(self._ages))
+        if not isinstance(self.trained_on, StationSummary):
+            return asked
+        own = self.trained_on.report_ages
+        if asked and asked[0] < min(own, default=np.inf):
+            raise InputError(f"The model was trained with data.report_ages={own}, none so young.")
+        return asked or own
+
+    @cached_property
+    def ages(self) -> list[float]:
+        """Those of `Cases.latest`: the scored ones, and then older ones."""
+        scored = self.report_ages
+        return scored and scored + [x for x in OLDER_AGES if x > scored[0] and x not in scored]
+
     @cached_property
     def reports(self) -> pd.DataFrame:
-        if self.observations is None:
+        if self.path is None:
             return simulated.simulate_reports(self.open())
-        if isinstance(self.observations, pd.DataFrame):
-            return self.observations
-        return open_observations(self.observations, self.station_list, self.utc_offset)
+        if self.observations is None:
+            return pd.DataFrame(columns=["station", "time", "lat", "lon", "precip_hours"])
+        phenomena, _ = define(self.events, 6)
+        return open_reports(self.observations, phenomena, self.station_list, self.utc_offset)
 
     @cached_property
     def stations(self) -> pd.DataFrame:
@@ -105,96 +150,122 @@ class StationsDataModule(FieldsDataModule):
         table = self.reports.groupby("station")[["lat", "lon"]].last().reset_index()
         if (unplaced := table.station[table.lat.isna() | table.lon.isna()]).size:
             raise InputError(f"No position for {listing(unplaced, 5)}. List them in data.stations.")
-        lat, lon, grid = table.lat.to_numpy(), table.lon.to_numpy(), self.grid
+        lat, lon, grid = table.lat.to_numpy(float), table.lon.to_numpy(float), self.grid
         inside = ~np.isnan(sum(grid.widened().locate(lat, lon)))
         if self.box is not None:
-            south, north, west, east = self.box
-            width = 360 if east - west >= 360 else (east - west) % 360
+            south, north, west, width = box_edges(self.box)
             inside &= (lat >= south) & (lat <= north) & ((lon - west) % 360 <= width)
-        if not inside.any():
+        if self.has_stations and not inside.any():
             raise InputError(f"None of the {len(table)} stations lies in the domain ({grid}).")
         names = self.reports.attrs.get("names", {})
         table.insert(1, "name", [names.get(station, station) for station in table.station])
         return table[inside].reset_index(drop=True)
 
     @cached_property
+    def _daily(self) -> bool:
+        return set(self.reports.precip_hours.dropna().unique()) == {24}
+
+    @cached_property
     def precip_hours(self) -> float:
-        if isinstance(self.trained_on, StationSummary):
-            return self.trained_on.precip_hours
-        periods = set(self.reports.precip_hours.dropna().unique())
-        return self._precip_hours or (24 if periods == {24} else 6)
+        return self._setting("precip_hours", self._precip_hours) or (24 if self._daily else 6)
+
+    @cached_property
+    def definitions(self) -> tuple[list[Phenomenon], list[Event]]:
+        return define(self.events, self.precip_hours)
 
     @cached_property
     def weather(self) -> Tensor:
         """(time, station, phenomenon) for the whole record."""
-        stations = self.stations.station.tolist()
-        return weather_at(self.reports, stations, self.record.times, self.precip_hours)
+        stations, phenomena = self.stations.station.tolist(), self.definitions[0]
+        return weather_at(self.reports, stations, self.record.times, self.precip_hours, phenomena)
+
+    @cached_property
+    def latest(self) -> Tensor:
+        times = self.record.times[:, None]
+        if not self.ages:
+            return torch.empty(len(times), 0, len(self.stations), 0)
+        return self.summary.latest(self.reports, times, times - HOUR * np.array(self.ages))
+
+    @property
+    def fitted_periods(self) -> tuple[str, ...]:
+        """With no stations nothing is forecast, and so nothing is held back."""
+        return ("train", "val", "test")[: 1 + self.refit if self.has_stations else 3]
 
     def cases(self, *periods: str) -> Cases:
         index = np.concatenate([self.periods[name] for name in periods])
         times = torch.from_numpy(self.record.times[index])
-        return Cases(self.record[index], times, self.weather[index])
+        return Cases(self.record[index], times, self.weather[index], self.latest[index])
 
-    def case_loader(self, cases: Cases) -> DataLoader[Cases]:
-        return CaseSet(cases).shuffled(self.batch_size, self.epoch_batches)
+    def train_dataloader(self) -> DataLoader[Any]:
+        cases = CaseSet(self.cases(*self.fitted_periods))
+        return cases.shuffled(self.batch_size, self.epoch_batches)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return CaseSet(self.cases("val")).loader(batch_size=CASES_AT_ONCE)
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return CaseSet(self.cases("test")).loader(batch_size=CASES_AT_ONCE)
+
+    predict_dataloader = test_dataloader
 
     def fingerprints(self, period: str, task: object) -> dict[str, str]:
         """What is scored is the weather, so models of other fields are ranked together."""
         scored, fields = self.periods[period], super().fingerprints(period, task)["data"]
-        seen = (
-            self.stations.station.tolist(),
-            self.record.times[scored],
-            self.weather[scored].numpy(),
-        )
+        observed = self.record.times[scored], self.weather[scored].numpy()
+        task = (task, self.definitions[1]) if self.events else task
         return {
-            "data": fingerprint(fields, self.weather.numpy()),
-            "scored": fingerprint(task, *seen, simulated=self.simulated),
+            "data": fingerprint(fields, self.weather.numpy(), *self.latest.numpy().swapaxes(0, 1)),
+            "scored": fingerprint(
+                task, self.stations.station.tolist(), *observed, simulated=self.simulated
+            ),
         }
-
-    def require_usable(self) -> None:
-        """Each period needs reports, and no later one may have a month that training lacks."""
-        needed = 6 * len(self.record.times) * self.record.bytes_per_time  # with their gradients
-        require_memory("Map typing", needed, "Cut the domain with data.box.")
-        weather = self.weather
-        if weather[..., 0].isnan().all() and self._reports_precip():
-            periods = listing(f"{hours:g}" for hours in self.reports.precip_hours.dropna().unique())
-            raise InputError(
-                f"Totals of {periods} h do not add up to the {self.precip_hours:g} h centred on "
-                "any field. Set data.precip_hours."
-            )
-        for name, period in self.periods.items():
-            if weather[period].isnan().all():
-                reported = np.sort(to_seconds(self.reports.time.to_numpy()))
-                raise InputError(
-                    f"No report of the domain's stations matches a field of the "
-                    f"{PERIOD_NAMES[name]} period, {span_text(self.times(name))}. "
-                    f"The reports run from {span_text(reported)}."
-                )
-        months = month_of(torch.from_numpy(self.record.times)).numpy()
-        if missing := set(months) - set(months[self.periods["train"]]):
-            names = listing(month_name[month + 1] for month in sorted(missing))
-            raise InputError(
-                f"Map types are learned by month, and the training period, "
-                f"{span_text(self.times('train'))}, has no {names}."
-            )
-
-    def _reports_precip(self) -> bool:
-        own = self.reports[self.reports.station.isin(self.stations.station)]
-        first, last = to_datetimes(self.record.times[[0, -1]])
-        return bool(own.precip_mm[own.time.between(first, last)].notna().any())
 
     @cached_property
     def summary(self) -> StationSummary:
         reported = self.weather[: self.periods["test"][0]].isfinite().flatten(0, 1).any(0)
+        names = [
+            one.name for one, known in zip(self.definitions[0], reported, strict=True) if known
+        ]
+        ends = self.reports.time[self.reports.precip_hours.notna()].to_numpy()
         return StationSummary(
             **vars(self.summarize()),
             domain=str(self.domain or self.grid.area_text),
             stations=self.stations.to_dict("list"),
             precip_hours=self.precip_hours,
-            phenomena=[name for name, seen in zip(PHENOMENA, reported, strict=True) if seen],
+            phenomena=names,
+            events=self.events,
+            by_value=self._setting("by_value", self._labels_by_value()),
+            report_ages=self.report_ages,
+            report_columns=self._report_columns(),
+            day_ends=int(pd.Series(to_seconds(ends) % DAY).mode()[0]) if self._daily else None,
         )
 
+    def _labels_by_value(self) -> list[str]:
+        channels = self.layout.channels
+        if self._by_value is None and self.trained_on is None:
+            heights = [x for x in channels if quantity(x.variable, x.attrs, True) == "height"]
+            return [x.label for x in channels if x.units not in ("Pa", "hPa") and x not in heights]
+        names = np.ravel(self._by_value or []).tolist()
+        for name in names:
+            require_choice("variable for data.by_value", name, self.layout.variables)
+        return [channel.label for channel in channels if channel.variable in names]
+
+    def _report_columns(self) -> list[str]:
+        if isinstance(self.trained_on, StationSummary) or not self.report_ages:
+            return getattr(self.trained_on, "report_columns", [])
+        own = Series(self.reports_in(self.times("train")))
+        return [name for name in FURTHER_COLUMNS if np.isfinite(own.column(name)).any()]
+
+    def reports_in(self, times: np.ndarray) -> pd.DataFrame:
+        """Those of the domain's stations, from the first of `times` to the last."""
+        first, last = to_datetimes(times[[0, -1]])
+        own = self.reports.station.isin(self.stations.station)
+        return self.reports[own & self.reports.time.between(first, last)]
+
     def describe(self) -> dict[str, str]:
+        if not self.has_stations:
+            facts = {k: v for k, v in super().describe().items() if k in ("Variables", "Grid")}
+            return facts | {"Period": span_text(self.record.times), "Stations": "none"}
         set_aside = self.reports.attrs.get("set_aside", {})
         return super().describe() | {
             "Stations": f"{len(self.stations)} in the domain, of {self.reports.station.nunique()}",

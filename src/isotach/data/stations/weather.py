@@ -1,102 +1,122 @@
-"""The four phenomena at the times of the fields, and the events that are defined on them."""
+"""The weather at the stations, matched to the times of the fields."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from isotach.data.stations.events import EVENTS, PHENOMENA, Phenomenon, outcomes
 from isotach.data.times import DAY, HOUR, to_seconds
 
-MILE = 1609.344
-PHENOMENA = {
-    "precip": ("Precipitation", "mm"),
-    "visibility": ("Visibility", "m"),
-    "dry_visibility": ("Visibility without precipitation", "m"),
-    "freezing_drizzle": ("Freezing drizzle", ""),
-}
+__all__ = ["EVENTS", "outcomes", "weather_at"]
 NEAR_ENOUGH = 20 * 60  # seconds between a report and the time that it stands for
+DERIVED = ("dry_visibility_m", "hourly_precip_mm", "eastward_wind_ms", "northward_wind_ms")
 
 
-class Event(NamedTuple):
-    """A phenomenon reaches a threshold: from below, or for visibility from above."""
+class Series:
+    """One station's reports, in time order."""
 
-    name: str
-    phenomenon: str
-    threshold: float
-    title: str
-    flag: str = ""
+    def __init__(self, reports: pd.DataFrame) -> None:
+        self.reports = reports.sort_values("time", kind="stable")
+        self.times = to_seconds(self.reports.time.to_numpy())
 
+    @classmethod
+    def of(cls, reports: pd.DataFrame, stations: list[str]) -> Iterator[tuple[int, "Series"]]:
+        """Each station that has reports, with its place in `stations`."""
+        rows = reports.groupby("station").indices
+        return ((k, cls(reports.iloc[rows[x]])) for k, x in enumerate(stations) if x in rows)
 
-EVENTS = (
-    Event("precip_wet", "precip", 1, "≥ 1 mm"),
-    Event("precip_subsevere", "precip", 10, "≥ 10 mm", "yellow"),
-    Event("precip_severe", "precip", 20, "≥ 20 mm", "red"),
-    Event("visibility_subsevere", "visibility", MILE, "≤ 1 mi", "yellow"),
-    Event("visibility_severe", "visibility", MILE / 2, "≤ 0.5 mi", "red"),
-    Event("dry_visibility_subsevere", "dry_visibility", MILE, "dry, ≤ 1 mi", "yellow"),
-    Event("dry_visibility_severe", "dry_visibility", MILE / 2, "dry, ≤ 0.5 mi", "red"),
-    Event("freezing_drizzle", "freezing_drizzle", 1, "freezing drizzle", "yellow"),
-)
+    def column(self, name: str) -> np.ndarray:
+        if name in self.reports:
+            return self.reports[name].to_numpy(float, na_value=np.nan)
+        if name == "dry_visibility_m":
+            return np.where(self.column("precipitating") == 0, self.column("visibility_m"), np.nan)
+        if name == "hourly_precip_mm":
+            return self.column("precip_mm") / self.column("precip_hours")
+        if name in ("eastward_wind_ms", "northward_wind_ms"):
+            speed, part = self.column("wind_speed_ms"), np.sin if "east" in name else np.cos
+            along = -speed * part(np.deg2rad(self.column("wind_direction_deg")))
+            return np.where(speed == 0, 0, along)  # a calm has no direction
+        return np.full(len(self.times), np.nan)
 
+    def around(self, phenomenon: Phenomenon, times: np.ndarray) -> np.ndarray:
+        """At each time, or over the window that is centred on it."""
+        ends = times + phenomenon.hours * HOUR / 2
+        if phenomenon.statistic == "total":
+            known = ~np.isnan(self.column("precip_mm"))
+            if known.any() and (self.column("precip_hours")[known] == 24).all():
+                # Daily totals cannot be centred on any hour; take the day that holds the time.
+                days = self.times[known]
+                ends = np.append(days, np.nan)[_nearest(days, ends + 1, DAY / 2)]
+        return self.until(phenomenon, ends)
 
-def phenomenon_of(events: tuple[Event, ...] = EVENTS) -> list[int]:
-    return [list(PHENOMENA).index(event.phenomenon) for event in events]
-
-
-def outcomes(weather: Tensor, events: tuple[Event, ...] = EVENTS) -> Tensor:
-    """(..., phenomenon) → (..., event), as 1, 0 or NaN."""
-    values = weather[..., phenomenon_of(events)]
-    thresholds = weather.new_tensor([event.threshold for event in events])
-    signs = weather.new_tensor([-1 if "visibility" in event.phenomenon else 1 for event in events])
-    return torch.where(values.isnan(), values, signs * values >= signs * thresholds)
+    def until(self, phenomenon: Phenomenon, ends: np.ndarray) -> np.ndarray:
+        """At each of `ends`, or over the window that ends there."""
+        values, window = self.column(phenomenon.column), phenomenon.hours * HOUR
+        if not window:
+            return np.append(values, np.nan)[_nearest(self.times, ends, NEAR_ENOUGH)]
+        if not (known := ~np.isnan(values)).any():
+            return np.full(len(ends), np.nan)
+        if phenomenon.statistic == "total":
+            periods = self.column("precip_hours")[known] * HOUR
+            return _totals(self.times[known], values[known], periods, ends, window)
+        extreme = np.maximum if phenomenon.statistic == "max" else np.minimum
+        return _extremes(extreme, self.times[known], values[known], ends, window)
 
 
 def weather_at(
-    reports: pd.DataFrame, stations: list[str], times: np.ndarray, precip_hours: float
+    reports: pd.DataFrame,
+    stations: list[str],
+    times: np.ndarray,
+    precip_hours: float,
+    phenomena: Sequence[Phenomenon] = PHENOMENA,
 ) -> Tensor:
     """(time, station, phenomenon), with NaN where it is not known."""
-    weather = np.full((len(times), len(stations), len(PHENOMENA)), np.nan)
-    rows = reports.groupby("station").indices
-    seconds = to_seconds(reports.time.to_numpy())
-    names = ("precip_mm", "precip_hours", "visibility_m", "precipitating", "freezing_drizzle")
-    columns = np.stack([reports[name].to_numpy(float, na_value=np.nan) for name in names])
-    for k, station in enumerate(stations):
-        if station in rows:
-            own = rows[station][np.argsort(seconds[rows[station]])]
-            amounts, hours, visibility, precipitating, drizzle = columns[:, own]
-            dry = np.where(precipitating == 0, visibility, np.nan)
-            weather[:, k, 0] = _totals(seconds[own], amounts, hours, times, precip_hours)
-            nearest = _nearest(seconds[own], times, NEAR_ENOUGH)
-            for p, values in enumerate((visibility, dry, drizzle), 1):
-                weather[:, k, p] = np.append(values, np.nan)[nearest]
-    return torch.from_numpy(weather).float()
+    phenomena = [x._replace(hours=precip_hours) if x.name == "precip" else x for x in phenomena]
+    weather = np.full((len(times), len(stations), len(phenomena)), np.nan, np.float32)
+    for k, series in Series.of(reports, stations):
+        weather[:, k] = np.stack([series.around(one, times) for one in phenomena], 1)
+    return torch.from_numpy(weather)
 
 
 def _totals(
-    ends: np.ndarray, amounts: np.ndarray, hours: np.ndarray, times: np.ndarray, window: float
+    times: np.ndarray, amounts: np.ndarray, periods: np.ndarray, ends: np.ndarray, window: float
 ) -> np.ndarray:
-    """Sum the reports that tile the window centred on each time, walking back from its end."""
-    known = ~np.isnan(amounts)
-    ends, amounts = ends[known], np.append(amounts[known], np.nan)
-    periods = np.append(hours[known] * HOUR, np.nan)
-    cursor, left = times + window * HOUR / 2, np.full(len(times), float(window * HOUR))
-    if known.any() and (periods[:-1] == DAY).all():
-        # Daily totals cannot be centred on any hour; take the day that holds the field's time.
-        cursor = np.append(ends, np.nan)[_nearest(ends, cursor + 1, DAY / 2)]
-    totals = np.zeros(len(times))
+    """Sum the reports that tile each window, walking back from its end."""
+    tolerance = np.nanmin([NEAR_ENOUGH, *np.unique(periods) / 3])
+    amounts, periods = np.append(amounts, np.nan), np.append(periods.round(), np.nan)
+    cursor, left, totals = (
+        ends.astype(float),
+        np.full(len(ends), float(window)),
+        np.zeros(len(ends)),
+    )
     while (active := left > 0).any():
-        found = _nearest(ends, cursor[active], np.nanmin([NEAR_ENOUGH, *np.unique(periods) / 3]))
+        found = _nearest(times, cursor[active], tolerance)
         totals[active] += amounts[found]
-        left[active] -= periods[found].round()
-        cursor[active] -= periods[found].round()
+        left[active] -= periods[found]
+        cursor[active] -= periods[found]
     return np.where(left == 0, totals.round(6), np.nan)  # 0.1 mm steps must add up to 10 exactly
+
+
+def _extremes(
+    extreme: np.ufunc, times: np.ndarray, values: np.ndarray, ends: np.ndarray, window: float
+) -> np.ndarray:
+    """Over the reports after each window's start and up to its end, unless one is missing."""
+    first, stop = (np.searchsorted(times, edge, "right") for edge in (ends - window, ends))
+    found = extreme.reduceat(np.append(values, np.nan), np.stack([first, stop], 1).ravel())[::2]
+    # Special reports come between the routine ones, so those have the longer intervals.
+    gaps = np.diff(times, prepend=times[0])
+    routine = np.quantile(gaps, 0.8, method="lower")
+    breaks = np.cumsum(gaps > routine + NEAR_ENOUGH)
+    first, last = first.clip(max=len(times) - 1), stop - 1
+    whole = (times[first] <= ends) & (first <= last) & (breaks[first] == breaks[last])
+    whole &= (times[first] - (ends - window) <= routine) & (ends - times[last] < routine)
+    return np.where(whole, found, np.nan)
 
 
 def _nearest(ordered: np.ndarray, wanted: np.ndarray, tolerance: float) -> np.ndarray:
     """The position of the nearest value, or -1 if none is within `tolerance`."""
-    if not len(ordered):
-        return np.full(len(wanted), -1)
     index = np.searchsorted((ordered[1:] + ordered[:-1]) / 2, wanted)
     return np.where(abs(ordered[index] - wanted) <= tolerance, index, -1)
