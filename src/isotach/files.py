@@ -1,32 +1,16 @@
-"""Find the files that a user names, and write files whole or not at all."""
+"""Write files whole or not at all."""
 
-import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 
 from isotach.errors import InputError, listing
+from isotach.paths import Source as Source
+from isotach.paths import find_files as find_files
 
 FORMAT_VERSION = 2  # of checkpoints and run folders
 ALWAYS_UNPACKED = 512 * 2**20
-Source = str | PathLike[str] | Sequence[str | PathLike[str]]
-
-
-def find_files(path: Source) -> list[Path]:
-    patterns = [path] if isinstance(path, str | PathLike) else path
-    if not isinstance(patterns, Sequence) or not patterns:
-        raise InputError(f"{path!r} is not a path, a glob or a list of them.")
-    found: list[Path] = []
-    for pattern in (Path(str(pattern)).expanduser() for pattern in patterns):
-        matches = [pattern] if pattern.exists() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
-        if not matches:
-            folder = next(parent for parent in pattern.absolute().parents if parent.is_dir())
-            names = sorted(entry.name for entry in folder.glob("[!.]*"))
-            raise InputError(f"No file matches {pattern}. {folder} holds: {listing(names)}.")
-        found += sorted(map(Path, matches))
-    return found
 
 
 @contextmanager
