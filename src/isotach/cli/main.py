@@ -17,12 +17,13 @@ Isotach: data-driven weather research.
   isotach prepare  archive=DIGITAL_TYPHOON era5='era5/*.nc' out=DIR
   isotach predict  ckpt=DIR/model.ckpt input=NEW.nc
   isotach compare  DIR…
+  isotach inspect  FILE…
   isotach fetch    source=ncep2 'variables=[air]' start=2020-01-01 end=2021-12-31
 
 Without data.path, a job runs on simulated data. Add --help to a command to see its settings,
 or -m to run it for several values: isotach train -m seed=0,1,2
 """
-COMMANDS = ("demo", "train", "evaluate", "predict", "prepare", "compare", "fetch")
+COMMANDS = ("demo", "train", "evaluate", "predict", "prepare", "compare", "inspect", "fetch")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -40,6 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             from isotach.cli.compare import compare_command
 
             compare_command(settings)
+        elif command == "inspect":
+            from isotach.cli.inspect import inspect_command
+
+            inspect_command(settings)
         else:
             from isotach.cli.launch import launch
 

@@ -142,5 +142,5 @@ def gridded_variables(fields: xr.Dataset, along: str = "time") -> list[str]:
 
 def static_variables(fields: xr.Dataset) -> list[str]:
     """Maps that have no time, such as orography."""
-    plane = set(plane_of(fields))
+    plane = set(plane_of(fields)) - {"sample"}
     return [str(name) for name, field in fields.data_vars.items() if set(field.dims) == plane]

@@ -30,8 +30,16 @@ def _head(file: Path) -> bytes:
 
 
 def members_of(file: Path) -> list[Path]:
-    """The files of a ZIP, or else the file itself."""
+    """The files of a ZIP, or else the file itself. A glob may also catch GRIB's inventories."""
+    if file.suffix == ".idx":
+        return []
     return _unzipped(file) if _head(file).startswith(b"PK") else [file]
+
+
+def holds_fields(file: Path) -> bool:
+    """As against a table."""
+    is_binary = _head(file).startswith((b"CDF", b"\x89HDF", b"PK")) and file.suffix != ".xlsx"
+    return file.is_dir() or is_binary or is_grib(file)
 
 
 def is_grib(file: Path) -> bool:

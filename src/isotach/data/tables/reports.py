@@ -101,14 +101,18 @@ def _reports(file: Path, utc_offset: float | None, further: Sequence[str]) -> pd
     return reports if superseded is None else reports[~superseded]
 
 
-def _places(path: Source, wanted: np.ndarray) -> pd.DataFrame:
+def open_places(path: Source, *required: str) -> pd.DataFrame:
+    """A table of lat and lon, with each place's station and name if it gives them."""
     frames = []
     for table in (read_table(file, STATION_COLUMNS) for file in find_files(path)):
-        table.require("station", "lat", "lon")
-        name = table.text("name") if "name" in table else None
-        places = {axis: table.numbers(axis) for axis in PLACE_COLUMNS}
-        frames.append(pd.DataFrame({"station": table.text("station"), "name": name, **places}))
-    listed = pd.concat(frames).dropna(subset="station").drop_duplicates()
+        table.require(*required, *PLACE_COLUMNS)
+        names = {name: table.text(name) if name in table else None for name in ("station", "name")}
+        frames.append(pd.DataFrame(names | {axis: table.numbers(axis) for axis in PLACE_COLUMNS}))
+    return pd.concat(frames)
+
+
+def _places(path: Source, wanted: np.ndarray) -> pd.DataFrame:
+    listed = open_places(path, "station").dropna(subset="station").drop_duplicates()
     # A spreadsheet may have stripped the leading zeros from the ids of either file.
     stripped = {id_.lstrip("0"): id_ for id_ in wanted if id_ not in set(listed.station)}
     known = set(wanted)
