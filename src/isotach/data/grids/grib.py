@@ -1,11 +1,13 @@
-"""GRIB 1 and 2. One pass lists the messages, and each becomes a tile that is decoded on demand."""
+"""GRIB 1 and 2. One pass lists the messages, and each is decoded on demand."""
 
 import json
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from cfgrib.messages import MISSING_VAUE_INDICATOR as MISSING
 
 from isotach.data.grids.coordinates import standardize
 from isotach.data.grids.lazy import Keys, as_slice, lazy
-from isotach.data.grids.tiles import Tile
+from isotach.data.grids.tiles import Labels, Tile
 from isotach.data.grids.totals import MEAN, SUM
 from isotach.data.times import HOUR
 from isotach.errors import InputError
@@ -28,12 +30,16 @@ from isotach.files import write_text
 CODES = {1: ("indicatorOfParameter",), 2: ("discipline", "parameterCategory", "parameterNumber")}
 ATTRIBUTES = {"units": "units", "long_name": "name", "standard_name": "cfName"}
 METHODS = {"accum": SUM, "avg": MEAN, "max": "time: maximum", "min": "time: minimum"}
-LEVEL_ATTRS = {"units": "hPa", "positive": "down", "standard_name": "air_pressure"}
+LEVELS = {"units": "hPa", "positive": "down", "standard_name": "air_pressure"}
 HECTOPASCALS = {"isobaricInhPa": 1, "isobaricInPa": 100}
 PLAIN_PRODUCTS = (0, 1, 8, 11)  # GRIB 2 templates of single runs and of members
 STATISTICS = {0: "_mean", 2: "_spread", 4: "_spread"}  # of an ensemble: code table 4.7
 # ECMWF's GRIB 1 gives no window to rain, snow, evaporation, runoff and fluxes of energy.
 SINCE_THE_START = {*range(142, 145), 146, 147, 169, *range(175, 180), 182, 205, 212, 228}
+FORECASTS = ("cf", "fc", "pf")
+LABELS = attrgetter("start", "lead", "member", "level")
+KINDS = {"reference_time": "M8[s]", "lead": "m8[s]", "member": "i8", "level": "f8"}
+GRIDS: dict[str, tuple[xr.Dataset, xr.Variable]] = {}  # by checksum; they take long to work out
 DECODING = threading.Lock()  # ecCodes keeps state for messages of several fields
 
 
@@ -92,7 +98,7 @@ def _header(offset: Any, message: cfgrib.Message) -> Header:
     return Header(
         offset,
         parameter,
-        message.get("md5GridSection") or str(message["numberOfPoints"]),
+        message["md5GridSection"],
         from_grib_date_time(message),
         lead,
         window,
@@ -137,48 +143,75 @@ def _describe(message: cfgrib.Message, parameter: str) -> dict[str, Any]:
 def _tiles(
     file: Path, headers: list[Header], parameters: dict[str, Any]
 ) -> tuple[list[Tile], dict[str, str]]:
-    data_types, grids, tiles, unread = defaultdict(set), {}, [], {}
+    variables, tiles, unread = defaultdict(list), [], {}
     for header in headers:
-        data_types[_identity(header)].add(header.data_type)
-        if header.grid not in grids:
-            grids[header.grid] = _grid(file, header.offset)
-    for header in headers:
-        name, attrs = parameters[header.parameter].values()
-        if (grid := grids[header.grid]) is None:
+        variables[header.parameter, header.grid, *header.place].append(header)
+    for (parameter, grid_id, level, statistic, product), own in variables.items():
+        name, attrs = parameters[parameter].values()
+        if (grid := _grid(file, own[0].offset, grid_id)) is None:
             unread[name] = f"{name} in {file} has no latitude and longitude; it may be spectral."
             continue
-        plane, points = grid
-        level, statistic, product = header.place
-        if len(rivals := data_types[_identity(header)]) > 1:
-            # Such as an analysis beside the forecast's first step, which keeps the name.
-            kept = min(rivals, key=lambda kind: (kind not in ("cf", "pf"), kind != "fc", kind))
-            product += f"_{header.data_type}" * (header.data_type != kept)
         if method := METHODS.get(statistic[1:]):
             attrs = attrs | {"cell_methods": method}
-        labels: dict[Hashable, np.ndarray] = {
-            "reference_time": np.array([header.start * 10**9], "M8[ns]"),
-            "lead": np.array([header.lead * 10**9], "m8[ns]"),
-        }
-        for dim, label in {"member": header.member, "level": header.level}.items():
-            labels |= {} if label is None else {dim: np.array([label])}
-        read = partial(_decode, file, header.offset, points.values)
-        values, place = lazy(points.sizes, np.float32, read, attrs), (level, statistic, product)
-        tiles.append(
-            Tile(name, values, labels, plane, str(file), place, header.window, LEVEL_ATTRS)
-        )
+        for suffix, messages in _by_data_type(own).items():
+            for block in _blocks(messages):
+                values, labels = _values(file, block, grid[1], attrs)
+                place, window = (level, statistic, product + suffix), block[0].window
+                tiles.append(Tile(name, values, labels, grid[0], str(file), place, window, LEVELS))
     return tiles, unread
 
 
-def _identity(header: Header) -> tuple[Any, ...]:
-    return *header[1:-2], *header.place
+def _by_data_type(headers: list[Header]) -> dict[str, list[Header]]:
+    """An analysis joins its forecasts, unless they have that time too. Then it gets a suffix."""
+    if len({header.data_type for header in headers}) == 1:
+        return {"": headers}
+    groups, kept = defaultdict(list), {}
+    for header in sorted(headers, key=lambda x: (x.data_type not in FORECASTS, x.data_type)):
+        first = kept.setdefault((LABELS(header), header.window), header.data_type)
+        groups["" if header.data_type == first else f"_{header.data_type}"].append(header)
+    return groups
+
+
+def _blocks(headers: list[Header], by: tuple[str, ...] = ("lead", "level")) -> list[list[Header]]:
+    """Groups that hold each combination of their labels once. A total stays on its own."""
+    rows = set(map(LABELS, headers))
+    axes = [set(labels) for labels in zip(*rows, strict=True)]
+    is_whole = len(headers) == len(rows) == math.prod(map(len, axes))
+    if is_whole and headers[0].window is None and not any(None in x and len(x) > 1 for x in axes):
+        return [headers]
+    if not by:
+        return [[header] for header in headers]
+    groups = defaultdict(list)
+    for header in headers:
+        groups[getattr(header, by[0])].append(header)
+    return [block for group in groups.values() for block in _blocks(group, by[1:])]
+
+
+def _values(
+    file: Path, block: list[Header], points: xr.Variable, attrs: dict[str, Any]
+) -> tuple[xr.Variable, Labels]:
+    block = sorted(block, key=LABELS)
+    labels: dict[Hashable, np.ndarray] = {
+        dim: np.array(sorted(set(own)), KINDS[dim])
+        for dim, own in zip(KINDS, zip(*map(LABELS, block), strict=True), strict=True)
+        if own[0] is not None
+    }
+    for dim in ("reference_time", "lead"):
+        labels[dim] = labels[dim].astype(f"{labels[dim].dtype.kind}8[ns]")
+    sizes = {dim: len(own) for dim, own in labels.items() if len(own) > 1}
+    offsets = np.fromiter((header.offset for header in block), object).reshape([*sizes.values()])
+    read = partial(_decode, file, offsets, points.values)
+    return lazy(sizes | dict(points.sizes), np.float32, read, attrs), labels
 
 
 def _message(file: Path, offset: Any) -> cfgrib.Message:
     return cfgrib.FileStream(str(file))[tuple(offset) if isinstance(offset, list) else offset]
 
 
-def _grid(file: Path, offset: Any) -> tuple[xr.Dataset, xr.Variable] | None:
+def _grid(file: Path, offset: Any, checksum: str) -> tuple[xr.Dataset, xr.Variable] | None:
     """The coordinates in our order, and for each point its position in a message."""
+    if checksum in GRIDS:
+        return GRIDS[checksum]
     with DECODING, suppress(InputError, eccodes.GribInternalError):
         message = _message(file, offset)
         dims, shape, axes = build_geography_coordinates(message, ["geography"], "ignore")
@@ -187,17 +220,21 @@ def _grid(file: Path, offset: Any) -> tuple[xr.Dataset, xr.Variable] | None:
         if len(shape) == 2 and message.get("alternativeRowScanning"):
             points[1::2] = points[1::2, ::-1]
         grid = standardize(xr.Dataset({"point": (dims, points)}, coords), str(file))
-        return grid.drop_vars("point"), grid.point.variable.astype(np.int32)
-    return None
+        GRIDS[checksum] = grid.drop_vars("point"), grid.point.variable.astype(np.int32)
+    return GRIDS.get(checksum)
 
 
-def _decode(file: Path, offset: Any, points: np.ndarray, keys: Keys) -> np.ndarray:
-    try:
-        with DECODING:
-            values = np.atleast_1d(_message(file, offset)["values"])
-    except (eccodes.GribInternalError, EOFError) as error:
-        raise InputError(f"{file} has a message that cannot be decoded: {error}") from error
-    for axis, index in enumerate(keys.values()):
+def _decode(file: Path, offsets: np.ndarray, points: np.ndarray, keys: Keys) -> np.ndarray:
+    positions = list(keys.values())
+    for axis, index in enumerate(positions[offsets.ndim :]):
         points = points[(slice(None),) * axis + (as_slice(index),)]
-    values = values[points]
-    return np.where(values == MISSING, np.nan, values)
+    values = np.empty([len(index) for index in positions], np.float32)
+    for at in np.ndindex(values.shape[: offsets.ndim]):
+        offset = offsets[tuple(index[k] for index, k in zip(positions, at, strict=False))]
+        try:
+            with DECODING:
+                values[at] = np.atleast_1d(_message(file, offset)["values"])[points]
+        except (eccodes.GribInternalError, EOFError) as error:
+            raise InputError(f"{file} has a message that cannot be decoded: {error}") from error
+    values[values == MISSING] = np.nan
+    return values

@@ -49,12 +49,13 @@ class Tile:
         if "lead" not in self.labels:
             yield self
             return
-        for run in self.along("reference_time"):
+        along = "lead" if len(self.labels["lead"]) > 1 else "reference_time"
+        for run in self.along("reference_time" if along == "lead" else "lead"):
             labels, values = dict(run.labels), run.values
             labels["time"] = labels.pop("reference_time") + labels.pop("lead")
-            if "lead" in values.dims:
+            if along in values.dims:
                 values = values.copy(deep=False)
-                values.dims = tuple("time" if dim == "lead" else dim for dim in values.dims)
+                values.dims = tuple("time" if dim == along else dim for dim in values.dims)
             yield replace(run, values=values, labels=labels)
 
 
