@@ -226,3 +226,13 @@ def test_months_since(tmp_path):
     months = "time", np.arange(12) + 0.5, {"units": "months since 1960-01-01"}
     fields = isotach.open_fields(saved(CLEAN.assign_coords(time=months), tmp_path))
     assert (fields.time == pd.date_range("1960", periods=12, freq="MS")).all()
+
+
+def test_a_fixed_map_loses_the_time_that_it_is_stamped_with(tmp_path):
+    saved(CLEAN.rename(air="z"), tmp_path)
+    stamped = CLEAN.msl[:1].assign_coords(time=[np.datetime64("2013-01-01", "ns")])
+    saved(xr.Dataset({"z": stamped, "depth": stamped}), tmp_path, "invariants.nc")
+    data = FieldsDataModule(tmp_path / "*.nc", variables=["msl"], static=["z_surface", "depth"])
+    assert len(data.record.times) == 12 and list(data.state.static) == ["z_surface", "depth"]
+    np.testing.assert_allclose(data.state.static["depth"], stamped[0])
+    assert isotach.open_fields(tmp_path / "*.nc").z_surface.dims == ("lat", "lon")

@@ -14,6 +14,7 @@ from isotach.data.grids.totals import over_one_window
 from isotach.data.meaning import conversion, same_quantity
 from isotach.errors import InputError, listing
 
+INVARIANTS = ("z", "hgt", "orog", "lsm", "land", "sdor", "slor", "slt")
 LEFT_OUT = "isotach_left_out"  # an attribute: a line "name: reason" for each such variable
 
 
@@ -42,6 +43,8 @@ def joined(
     asked = [name for name in variables if name in wanted] or [
         name for name in variables if any(same_quantity(name, other) for other in wanted)
     ]
+    if not as_runs:
+        variables |= _invariants(variables, asked)
     leading = [variables[name] for name in asked or variables]
     plane = Counter(id(own[0].plane) for own in leading).most_common(1)[0][0]
     first = next(own[0] for own in leading if id(own[0].plane) == plane)
@@ -77,6 +80,28 @@ def told_apart(tiles: Sequence[Tile]) -> dict[str, list[Tile]]:
         for place, own in by_place.items():
             variables[name + "".join(x for x, d in zip(place, differ, strict=True) if d)] = own
     return variables
+
+
+def _invariants(
+    variables: Mapping[str, list[Tile]], asked: Collection[str]
+) -> dict[str, list[Tile]]:
+    """ERA5 and GRIB stamp a fixed map with some time. Beside a series, it loses that time."""
+    fixed = {}
+    for name, (tile, *others) in variables.items():
+        is_one_map = not others and all(len(labels) == 1 for labels in tile.labels.values())
+        if (
+            is_one_map
+            and "level" not in tile.labels
+            and (name in asked or tile.name.lower() in INVARIANTS)
+        ):
+            values = tile.values.isel(dict.fromkeys(tile.labels, 0), missing_dims="ignore")
+            fixed[name] = [replace(tile, values=values, labels={})]
+    return fixed if fixed and any(_time_count(own) > 2 for own in variables.values()) else {}
+
+
+def _time_count(tiles: Sequence[Tile]) -> int:
+    times = (part.labels.get("time", ()) for tile in tiles for part in tile.by_valid_time())
+    return len({time for labels in times for time in labels})
 
 
 def _starts(variables: Sequence[Sequence[Tile]]) -> np.ndarray:
