@@ -23,8 +23,8 @@ def test_roles_levels_gaps_and_masks(tmp_path, shown):
     fields.to_netcdf(file := tmp_path / "f.nc")
     lines = shown(file)
     assert {"Step: 6 h", "Gaps: after 2020-01-02T00:00", "height static Pa 0 to 0"} <= set(lines)
-    assert "sst state K 39 280 to 281 a mask on 24 of 312 points" in lines
-    assert any(line.startswith("air state temperature K 850, 500 39") for line in lines)
+    assert "sst prognostic K 39 280 to 281 a mask on 24 of 312 points" in lines
+    assert any(line.startswith("air prognostic temperature K 850, 500 39") for line in lines)
     assert lines[-1] == "Nothing found that would stop a job."
     fields.msl[3, 2, 1] = -9999
     fields.to_netcdf(file := tmp_path / "g.nc")
@@ -46,7 +46,7 @@ def test_an_obstacle_names_the_setting_that_removes_it(shown):
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("buckets/*", "tp state precipitation over 3 h kg m**-2 4 0 to 495"),
+        ("buckets/*", "tp prognostic precipitation over 3 h kg m**-2 4 0 to 495"),
         ("wb2_no_units.zarr", "Leads: 4, 0 to 18 h"),
         ("isd_global_hourly.csv", "temperature_k 2 272.05 to 278.35"),
         ("date_and_hour.csv", "Times (UTC): 4, 2020-01-14T00:00 to 2020-01-14T18:00"),

@@ -86,7 +86,7 @@ def _runs(source: FieldSource, truth: FieldsDataModule) -> tuple[xr.Dataset, dic
     fields = joined(tiles, truth.layout.variables, as_runs=True)
     if not {"reference_time", "lead"} <= set(fields.dims):
         raise InputError(
-            "A forecast needs its reference time, or a dimension of leads. "
+            "A forecast needs its reference time, and its leads or valid times. "
             f"This one has: {listing(fields.coords)}."
         )
     names = {channel.variable: name_in(fields, channel) for channel in channels}

@@ -20,6 +20,7 @@ from isotach.data.layout import Channel, Layout, kept_attributes, levels_of
 from isotach.data.meaning import quantity
 from isotach.data.plausibility import require_plausible
 from isotach.data.splits import split_times
+from isotach.data.state import PROGNOSTIC
 from isotach.data.tables.dates import TIME_COLUMNS
 from isotach.data.tables.observations import checked, is_observation_table, read_observation_table
 from isotach.data.tables.reports import open_observations, open_places
@@ -123,7 +124,7 @@ def _variable(found: Inspection, fields: xr.Dataset, name: str, share: float) ->
         levels = [array.level.item()]
     row = {
         "variable": name,
-        "role": "static" if name in static_variables(fields) else "state",
+        "role": "static" if name in static_variables(fields) else PROGNOSTIC,
         "meaning": _meaning(name, attrs, levels != [None]),
         "units": attrs.get("units", "not stated"),
         "levels": "" if levels == [None] else _levels(levels, array.level.attrs.get("units", "")),

@@ -1,7 +1,9 @@
 """The output of models that follow no convention: WRF, Anemoi and GraphCast."""
 
 import re
+from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,13 +30,14 @@ def conventional(fields: xr.Dataset, origin: str) -> list[xr.Dataset]:
     return with_one_axis_each(fields)
 
 
-def _dates(text: object) -> pd.DatetimeIndex:
-    words = pd.Series(np.ravel(np.asarray(text)).astype(str)).str.replace("_", " ")
+def _dates(texts: Iterable[Any]) -> pd.DatetimeIndex:
+    """Each is text, or an array of its characters."""
+    words = pd.Series(["".join(np.ravel(x).astype(str)) for x in texts]).str.replace("_", " ")
     return pd.DatetimeIndex(pd.to_datetime(words, errors="coerce", utc=True)).tz_localize(None)
 
 
 def _started(fields: xr.Dataset, start: object) -> xr.Dataset:
-    date = _dates(start).as_unit("ns")
+    date = _dates([start]).as_unit("ns")
     return fields if date.hasnans else fields.assign_coords(reference_time=date.values[0])
 
 
@@ -50,7 +53,7 @@ def _wrf(fields: xr.Dataset, origin: str) -> xr.Dataset:
         if not np.allclose(first, last, rtol=0, atol=1e-3):
             raise InputError(f"{origin} is a moving nest. Give a domain that stays in one place.")
         places[ours] = first.dims, first.values
-    times = _dates(fields.Times) if "Times" in fields else fields.get("XTIME")
+    times = _dates(fields.Times.values) if "Times" in fields else fields.get("XTIME")
     if times is None:
         raise InputError(f"{origin} has neither Times nor XTIME.")
     start = fields.attrs.get("SIMULATION_START_DATE") or _epoch(fields.get("XTIME", fields.XLAT))

@@ -46,7 +46,7 @@ class Tile:
             yield replace(self, values=self.values.isel({dim: k}), labels=labels)
 
     def by_valid_time(self) -> Iterator[Self]:
-        if "lead" not in self.labels:
+        if not {"reference_time", "lead"} <= self.labels.keys():
             yield self
             return
         along = "lead" if len(self.labels["lead"]) > 1 else "reference_time"
