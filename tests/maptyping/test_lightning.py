@@ -14,7 +14,6 @@ from isotach.data.simulated.stations import BOX
 from isotach.data.stations.events import outcomes
 from isotach.maptyping.batch_som import BatchSOMTyping
 from isotach.maptyping.soft_som import SoftSOMTyping
-from isotach.runs.resuming import SeedEpochs
 from isotach.workflows.maptyping import train_maptyping
 from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import station_outlook
@@ -36,7 +35,7 @@ def test_a_plain_trainer_gives_what_the_workflow_gives(name, daily_data, tmp_pat
     expected = isotach.load(tmp_path / "run")
     torch.manual_seed(0)
     model, keeper = SMALL[name](data.summary), ModelCheckpoint(tmp_path, save_top_k=-1)
-    trainer = Trainer(**QUIET, **options, callbacks=[keeper, SeedEpochs(0)])
+    trainer = Trainer(**QUIET, **options, callbacks=[keeper])
     trainer.fit(model, datamodule=data)
     torch.testing.assert_close(model.state_dict(), expected.state_dict(), equal_nan=True)
 
@@ -49,8 +48,7 @@ def test_a_plain_trainer_gives_what_the_workflow_gives(name, daily_data, tmp_pat
     assert scores["test_loss"] == pytest.approx(-likelihood.log().mean().item(), rel=1e-3)
     assert trainer.validate(model, datamodule=data, verbose=False)[0]["val_loss"] > 0
 
-    early = SMALL[name](data.summary)
-    early.load_state_dict(torch.load(min(tmp_path.glob("epoch=0*.ckpt")))["state_dict"])
+    early = isotach.load(min(tmp_path.glob("epoch=0*.ckpt")))
     assert early.thresholds.isfinite().all() and early.record.any()
     assert station_outlook(early, data.open(), start="2002-08-01").warnings["count"].any()
 
@@ -66,6 +64,34 @@ def test_validation_is_of_a_model_that_has_not_seen_it(name, daily_data, reports
         cases = data.cases("val")
         trials.append([one(cases.fields, cases.times) for one in (model.trial, model)])
     assert torch.equal(trials[0][0], trials[1][0]) and not torch.equal(trials[0][1], trials[1][1])
+
+
+def test_fine_tuning_keeps_the_weights_that_still_apply(daily_data, reports, tmp_path):
+    def trained(name, data, **settings):
+        settings |= {"trainer": {"max_steps": 2}, "baselines": []}
+        train_maptyping(data, RunFolder(tmp_path / name), **settings)
+        return isotach.load(tmp_path / name)
+
+    first = trained("first", daily_data(), model=SMALL["soft_som"])
+    fewer = daily_data(reports[reports.station > "S03"], report_ages=[6])
+    second = trained("second", fewer, init=tmp_path / "first", model={"learning_rate": 1e-9})
+    assert second.station_count == 9 and second.reports is not None and second.record.any()
+    for old, new in ((first, second), (first.trial, second.trial)):
+        torch.testing.assert_close(new.encoder["field"].weight, old.encoder["field"].weight)
+    with pytest.raises(isotach.InputError, match=r"validation period.*overlaps"):
+        trained("third", daily_data(), init=first, period="val")
+
+
+def test_a_users_score_gets_each_event_at_the_stations_that_report(daily_data, tmp_path):
+    def squares(batch):
+        return batch.average(batch.error.square())
+
+    settings = {"trainer": {}, "model": SMALL["batch_som"], "baselines": [], "scores": [squares]}
+    scores = train_maptyping(daily_data(), RunFolder(tmp_path), **settings)
+    values = scores.query("event == 'visibility_severe'").pivot(
+        index="model", columns="metric", values="value"
+    )
+    np.testing.assert_allclose(values.squares, values.brier, 1e-5)
 
 
 def test_the_pretended_gpu_is_as_strict_as_a_real_one():

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,7 +14,8 @@ from isotach.data.stations.events import Event, milder, outcomes
 from isotach.data.stations.summary import StationSummary
 from isotach.data.times import month_of
 from isotach.errors import InputError
-from isotach.nn.training import set_learning_rates, share_done
+from isotach.nn.model import Model
+from isotach.precision import exact_float32
 
 # Milder thresholds are common, and teach a network where the rare ones lie.
 MILDER_EVENTS = (
@@ -25,23 +25,24 @@ MILDER_EVENTS = (
 PRIOR_EVENTS = 2  # shrink a station's base rate towards that of all stations
 
 
-class EventModel(LightningModule):
+class EventModel(Model):
     """Fields, (batch, channel, lat, lon), and times → probabilities, (batch, station, event).
 
     A subclass gives `estimate`. A probability is NaN where the station never reported the
     phenomenon.
     """
 
-    name: str
-    summary_type = StationSummary
+    family, summary_type = "maptyping", StationSummary
+    summary: StationSummary
+    keeps_best_weights, decay_share = False, 1.0
     chooses_flags = False
     climatology: Tensor  # (month, station, event)
     months: Tensor  # which have cases
     milder: Tensor
 
     def __init__(self, summary: StationSummary) -> None:
-        super().__init__()
-        self.summary, self.station_count = summary, len(summary.stations["station"])
+        super().__init__(summary)
+        self.station_count = len(summary.stations["station"])
         self.phenomena, self.events = summary.definitions
         self.targets = [*self.events, *MILDER_EVENTS]
         self.register_buffer("climatology", torch.zeros(12, self.station_count, len(self.events)))
@@ -73,6 +74,7 @@ class EventModel(LightningModule):
     def climatology_at(self, times: Tensor) -> Tensor:
         return self.climatology[month_of(times)]
 
+    @exact_float32()
     def forward(self, fields: Tensor, times: Tensor) -> Tensor:
         self.require_trained_on(times)
         estimates = in_parts(self.estimate, fields, times)
@@ -102,12 +104,13 @@ class EventModel(LightningModule):
         if stage == "fit":
             require_usable(self._data())
             self.begin(self._data())
+        super().setup(stage)
 
     def _data(self) -> StationsDataModule:
         data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, StationsDataModule):
             raise InputError("Fit map types with datamodule=, which is a StationsDataModule.")
-        return data
+        return data.served
 
     def training_step(self, batch: Cases, _: int) -> Tensor | None:
         if not self.learns_by_gradient:
@@ -138,23 +141,21 @@ class EventModel(LightningModule):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return []
 
-    def configure_optimizers(self) -> torch.optim.Optimizer | None:
+    def own_optimizer(self) -> torch.optim.Optimizer:
         models = [model for model in self.modules() if isinstance(model, EventModel)]
         groups = [group for model in models for group in model.parameter_groups()]
-        return torch.optim.AdamW(groups, fused=True) if groups else None
+        # In mixed precision, Lightning cannot clip the gradients of a fused optimizer.
+        return torch.optim.AdamW(
+            groups or [{"params": []}], fused=not self.trainer.gradient_clip_val
+        )
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.learns_by_gradient:
-            set_learning_rates(optimizer, share_done(self.trainer), decay=1.0)
+    def finish_training(self) -> None:
+        self.conclude(self._data())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        # A checkpoint from the middle of training is a whole model too.
-        if self.trainer.state.fn == "fit" and not self.trainer.state.finished:
-            self.conclude(self._data())
-            checkpoint["state_dict"] = self.state_dict()
-
-    def on_train_end(self) -> None:
-        self.conclude(self._data())
+        if self.trainer.state.fn == "fit" and not self.finished:
+            self.conclude(self._data())  # a checkpoint from the middle is a whole model too
+        super().on_save_checkpoint(checkpoint)
 
 
 def in_parts(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """What models with map types add: past cases for each type, and flags."""
 
 from collections.abc import Iterator
-from copy import deepcopy
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -17,8 +17,10 @@ from isotach.maptyping.event_model import EventModel, in_parts
 from isotach.maptyping.report_network import ReportNetwork
 from isotach.maptyping.verification import flag_record, flag_thresholds
 from isotach.nn.lattice import Lattice
+from isotach.precision import exact_float32
 
 MATCHES = 3
+OF_STATIONS = "heads", "encoder.output", "som", "reports.station"  # or of their regions
 
 
 class TypeMap(NamedTuple):
@@ -96,6 +98,7 @@ class TypingModel(EventModel):
             return alone
         return self.blended(alone, self.from_reports(fields, times, latest), latest)
 
+    @exact_float32()
     def from_reports(self, fields: Tensor, times: Tensor, latest: Tensor) -> Tensor:
         if self.reports is None:
             raise InputError("The model takes no reports. Train it with 'data.report_ages=[6]'.")
@@ -119,9 +122,37 @@ class TypingModel(EventModel):
             self.trial.prepare(self.placed(data.cases("train")))
 
     def _keep_trial(self, needed: bool) -> None:
-        self.trial = (self.trial or deepcopy(self)) if needed else None
+        if not needed:
+            self.trial = None
+        elif self.trial is None:
+            with torch.random.fork_rng([]):
+                trial = type(self)(replace(self.summary, report_ages=[]), **self.settings)
+            trial.load_state_dict(self.state_dict(), strict=False)
+            self.trial = trial.to(self.climatology)
+
+    def weights_for(self, other: Self) -> dict[str, Any]:
+        """Only what was learned by gradient, and of that nothing that is of other stations."""
+        same = self.summary.stations["station"] == other.summary.stations["station"]
+        names = dict(other.named_parameters()).keys() & dict(self.named_parameters()).keys()
+        return {
+            k: x
+            for k, x in self.state_dict().items()
+            if k in names and (same or not k.startswith(OF_STATIONS))
+        }
+
+    def continued_on(self, summary: StationSummary, **settings: Any) -> Self:
+        model = super().continued_on(summary, **settings)
         if self.trial is not None:
-            self.trial.reports = None
+            model.trial = self.trial.continued_on(replace(summary, report_ages=[]), **settings)
+        return model
+
+    @classmethod
+    def from_format_1(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """It kept no record of its flags. Its summary lacks only what has a default."""
+        state = content["state_dict"]
+        return content | {
+            "state_dict": state | {"record": torch.zeros(len(state["thresholds"]), 2).long()}
+        }
 
     @torch.no_grad()
     def conclude(self, data: StationsDataModule) -> None:
@@ -152,7 +183,6 @@ class TypingModel(EventModel):
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
         state, prefix = arguments[:2]
         self._keep_trial(f"{prefix}trial.months" in state)
-        state.setdefault(f"{prefix}record", self.record)
         super()._load_from_state_dict(*arguments, **options)
 
     @torch.no_grad()

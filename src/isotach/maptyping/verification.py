@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from isotach.data.stations.events import Event
-from isotach.scores.events import Contingency, brier
-from isotach.scores.intervals import score_cells
+from isotach.scores.events import FEWEST_EVENTS, Contingency, event_rows
+from isotach.scores.score import Score
 from isotach.scores.table import scores_table
 
-FEWEST_EVENTS = 10
 SHRINKAGE_EVENTS = 50  # with so many, outcomes and probabilities count alike
 LOWEST_THRESHOLD = 0.02  # below this, a probability is no "fair chance"
 
@@ -66,21 +65,18 @@ class Verification:
     def scorable(self) -> list[int]:
         return [k for k, count in self.counts().items() if count >= FEWEST_EVENTS]
 
-    def scores(self) -> pd.DataFrame:
-        rows, reference, observed = [], self.probabilities["climatology"], self.observed
-        own, counts = next(iter(self.probabilities)), self.counts()
+    def scores(self, own_scores: Sequence[Score] = ()) -> pd.DataFrame:
+        rows: list[dict[str, object]] = []
+        against = self.probabilities["climatology"], self.observed, [x.name for x in self.events]
         for age, probabilities in {np.nan: self.probabilities, **self.with_reports}.items():
-            for name, probability in probabilities.items():
-                keys = {"model": name, "baseline": name != own, "lead_hours": age, "units": "1"}
-                for k, count in counts.items():
-                    found = brier(probability[..., k], reference[..., k], observed[..., k])
-                    for metric in ("brier", "bss") if count >= FEWEST_EVENTS else ("brier",):
-                        which = {
-                            "metric": metric,
-                            "stage": "estimate",
-                            "event": self.events[k].name,
-                        }
-                        rows.append(keys | which | score_cells(found[metric]))
+            for number, (name, probability) in enumerate(probabilities.items()):
+                keys = {
+                    "model": name,
+                    "baseline": number > 0,
+                    "stage": "estimate",
+                    "lead_hours": age,
+                }
+                rows += event_rows(probability, *against, own_scores, **keys)
         return scores_table(rows)
 
     def by_station(self, stations: list[str]) -> pd.DataFrame:

@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from isotach.maptyping.verification import FEWEST_EVENTS, Verification
+from isotach.maptyping.verification import Verification
 from isotach.report.curves import COLOURS, WIDTH, panels, plain
 from isotach.report.page import Cell, Report, Table
 from isotach.report.tables import pivot
-from isotach.scores.events import Contingency, reliability
+from isotach.scores.events import FEWEST_EVENTS, Contingency, reliability
 
 MOST_TYPES_IN_TERMINAL = 24
 
@@ -41,7 +41,13 @@ def maptyping_report(
         title = f"Brier skill with reports that are {age:g} h older than the field"
         report.tables.append(pivot(title, own, ["model"], "event"))
     report.tables.append(
-        pivot("Brier score", scores[alone & ~skill], ["model"], "event", in_terminal=False)
+        pivot(
+            "Brier score",
+            scores[alone & (scores.metric == "brier")],
+            ["model"],
+            "event",
+            in_terminal=False,
+        )
     )
     report.tables.append(_flag_table(flags.assign(event=flags.event.map(titles))))
     if scorable:

@@ -1,25 +1,58 @@
 """Scores of probabilities. Outcomes are 1, 0, or NaN where nothing was observed."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from isotach.scores.intervals import estimate
+from isotach.scores.score import Forecasts, Score
+from isotach.scores.scorer import Scorer
+
+FEWEST_EVENTS = 10  # for a skill score
+# The Brier score, mean (p − o)², and its skill, 1 − BS / BS of climatology (Brier 1950). Each term
+# is a sum over the stations, so that they are pooled, and resampled together.
+BRIER = Score("brier", "squares", "count", formula=lambda s, n: s / np.maximum(n, 1e-30))
+BSS = Score(
+    "bss", "squares", "reference", formula=lambda s, r: 1 - s / np.maximum(r, 1e-30), best="highest"
+)
 
 
-def brier(
-    probability: np.ndarray, reference: np.ndarray, outcome: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The Brier score, mean (p − o)², and its skill, 1 − BS / BS of `reference` (Brier 1950).
+def event_rows(
+    probability: np.ndarray,
+    climatology: np.ndarray,
+    outcome: np.ndarray,
+    events: Sequence[str],
+    own_scores: Sequence[Score] = (),
+    **keys: Any,
+) -> Iterator[dict[str, Any]]:
+    """Rows of the scores table for each observed event. Arrays are (time, station, event).
 
-    Arguments are (time, station). Stations are pooled, and resampled together for the intervals.
+    A user's score gets each event as a variable, on one row of stations.
     """
-    known = ~np.isnan(outcome + probability + reference)
-    own, theirs = (np.where(known, (p - outcome) ** 2, 0).sum(1) for p in (probability, reference))
-    return {
-        "brier": estimate(lambda s, n: s / np.maximum(n, 1e-30), own, known.sum(1)),
-        "bss": estimate(lambda s, r: 1 - s / np.maximum(r, 1e-30), own, theirs),
+    forecast, reference, observed = (
+        torch.tensor(x).double() for x in (probability, climatology, outcome)
+    )
+    observed = observed.where((forecast + reference).isfinite(), torch.nan)
+    squares, theirs = ((p - observed).square().nansum(1) for p in (forecast, reference))
+    count, scorer = observed.isfinite().sum(1), Scorer([BRIER, BSS, *own_scores])
+    scorer.keep(None, range(len(count)), {"squares": squares, "reference": theirs, "count": count})
+    labels = [name if known else None for name, known in zip(events, count.any(0), strict=True)]
+    rare = {
+        name for name, n in zip(events, observed.nansum((0, 1)), strict=True) if n < FEWEST_EVENTS
     }
+    rows = list(scorer.rows(None, labels, ["1"] * len(events)))
+    for k in count.any(0).nonzero()[:, 0].tolist() if own_scores else ():
+        times = count[:, k].nonzero()[:, 0]
+        p, o, c = (
+            x[times, None, None, :, k]
+            for x in (forecast.nan_to_num(), observed, reference.nan_to_num())
+        )
+        scorer.add(k, times.tolist(), Forecasts(p[None], o, torch.ones_like(o), c))
+        rows += scorer.rows(k, [events[k]], ["1"])
+    for row in sorted(rows, key=lambda row: events.index(row["variable"])):
+        if row["metric"] != "bss" or row["variable"] not in rare:
+            yield keys | row | {"event": row["variable"], "variable": None}
 
 
 class Contingency(NamedTuple):

@@ -13,17 +13,18 @@ from torch import Tensor
 from isotach.assimilation.callback import Assimilation
 from isotach.data.layout import Layout
 from isotach.data.record import Record
-from isotach.data.stations.events import Event, outcomes
+from isotach.data.stations.events import outcomes
 from isotach.data.stations.summary import open_reports
 from isotach.data.times import HOUR
 from isotach.data.translation import matches
 from isotach.files import Source
+from isotach.geo.filling import fill_holes
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import Outlook, outlook
-from isotach.maptyping.verification import FEWEST_EVENTS
-from isotach.scores.events import brier
-from isotach.scores.intervals import estimate, score_cells
+from isotach.scores.events import event_rows
+from isotach.scores.score import RMSE
+from isotach.scores.scorer import Scorer
 from isotach.scores.table import scores_table
 
 
@@ -48,7 +49,7 @@ class Typing:
 
     def fields(self, states: Tensor) -> Tensor:
         own = self.regrid(states[:, self.channels].cpu().numpy())
-        return torch.from_numpy(own) * self.factor + self.offset
+        return fill_holes(torch.from_numpy(own)) * self.factor + self.offset
 
     @torch.no_grad()
     def probabilities(self, fields: Tensor, time: int) -> Tensor:
@@ -102,13 +103,13 @@ class Warnings(Callback):
         model = self.typing.model
         valid = self.starts[:, None] + self.cycling.step * np.arange(self.steps + 1)
         observed = None if reports is None else model.summary.weather(reports, valid)
-        scores = scores_table(self.score_rows(record, valid, observed))
+        scores = scores_table(self._score_rows(record, valid, observed))
         assert self.mean_fields is not None
         last, times = int(self.starts[-1]), torch.from_numpy(valid[-1])
         replay = None if observed is None or observed[-1].isnan().all() else observed[-1]
         return scores, outlook(model, self.mean_fields, times, last, replay, self.ensemble[last])
 
-    def score_rows(
+    def _score_rows(
         self, record: Record, valid: np.ndarray, observed: Tensor | None
     ) -> Iterator[dict[str, Any]]:
         """`valid` is (start, lead), and `observed` the stations' weather at those times."""
@@ -127,14 +128,16 @@ class Warnings(Callback):
             if observed is None
             else outcomes(observed, model.events).numpy()
         )
-        outcome[np.isnan(climatology)] = np.nan
         for name, probabilities in (forecast | {"climatology": climatology}).items():
             for lead in range(valid.shape[1]):
                 keys = {"model": name, "baseline": name != "ensemble", "units": "1"}
                 hours = lead * self.cycling.step / HOUR
                 when = {"stage": "forecast", "lead_hours": hours} if lead else {"stage": "analysis"}
                 arrays = (x[:, lead] for x in (probabilities, true, climatology, outcome))
-                yield from ({**keys, **when, **row} for row in _scores(model.events, *arrays))
+                yield from (
+                    {**keys, **when, **row}
+                    for row in _scores([x.name for x in model.events], *arrays)
+                )
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("ensemble", "single", "mean_fields")}
@@ -144,18 +147,18 @@ class Warnings(Callback):
 
 
 def _scores(
-    events: Sequence[Event],
+    events: Sequence[str],
     forecast: np.ndarray,
     true: np.ndarray,
     climatology: np.ndarray,
     outcome: np.ndarray,
 ) -> Iterator[dict[str, Any]]:
     """Each array is (start, station, event)."""
-    squares = np.square(forecast - true).reshape(len(forecast), -1)
-    if (known := np.isfinite(squares).any(1)).any():
-        yield {"metric": "rmse"} | score_cells(estimate(np.sqrt, np.nanmean(squares[known], 1)))
-    for k, event in enumerate(events):
-        if np.isfinite(observed := outcome[..., k]).any():
-            found = brier(forecast[..., k], climatology[..., k], observed)
-            for metric in ("brier", "bss") if np.nansum(observed) >= FEWEST_EVENTS else ("brier",):
-                yield {"metric": metric, "event": event.name} | score_cells(found[metric])
+    squares, scorer = (
+        torch.tensor(forecast - true).square().flatten(1).nanmean(1, True),
+        Scorer([RMSE]),
+    )
+    known = squares.isfinite().nonzero()[:, 0]
+    scorer.keep(None, known.tolist(), {"squared": squares[known]})
+    yield from (row | {"variable": None} for row in scorer.rows(None, [""], ["1"]))
+    yield from event_rows(forecast, climatology, outcome, events)

@@ -1,12 +1,10 @@
 """The map types of a region that has no stations: the atlas, each date's type and frequencies."""
 
-from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
 
 from isotach.data.stations.datamodule import StationsDataModule
-from isotach.data.stations.summary import StationSummary
 from isotach.maptyping.batch_som import BatchSOMTyping
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.occurrence import type_dates, type_frequencies
@@ -14,12 +12,13 @@ from isotach.maptyping.soft_som import SoftSOMTyping
 from isotach.progress import say
 from isotach.report.maptyping import region_report
 from isotach.report.site.atlas import atlas_page
+from isotach.runs.building import Builder
 from isotach.workflows.run_folder import RunFolder
 
-Build = Callable[[StationSummary], TypingModel]
+REGION_RESULTS = "dates.csv", "frequencies.csv", "atlas.html"
 
 
-def without_stations(build: Build) -> Build:
+def without_stations(build: Builder) -> Builder:
     """The soft SOM learns its distance from the stations. Without any, it is a plain SOM."""
     if getattr(build, "func", build) is not SoftSOMTyping:
         return build

@@ -17,6 +17,7 @@ from isotach.data.times import HOUR, date_text, span_text, to_datetimes, to_seco
 from isotach.data.translation import in_terms_of
 from isotach.errors import InputError, require_positive
 from isotach.files import Source
+from isotach.geo.filling import fill_holes
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.occurrence import type_dates, type_frequencies
@@ -28,6 +29,7 @@ from isotach.report.site.pages import site_files
 from isotach.workflows.run_folder import RunFolder
 
 LEAD_HOURS = 54
+RESULTS = "warnings.csv", "probabilities.csv", "matches.csv", "site/index.html"
 
 
 def predict_warnings(
@@ -44,6 +46,7 @@ def predict_warnings(
 
     A model with no stations gives each date's type instead, by default for the whole input.
     """
+    run.keep(observations)
     fields, reports = as_fields(input), None
     simulated = SIMULATED in fields.attrs or any(model.summary.simulated for model in models)
     if not all(model.station_count for model in models):
@@ -61,7 +64,7 @@ def predict_warnings(
     for model in models:
         own = None if needless and not model.summary.report_ages else reports
         outlooks.append(station_outlook(model, fields, start=start, lead_hours=hours, reports=own))
-    run.start({})
+    run.start({}, results=RESULTS)
     facts = write_outlooks(outlooks, simulated, run)
     for name, fact in facts.items():
         say(f"{name}: {fact}")
@@ -134,7 +137,7 @@ def _predict_types(
     _, seconds, values = _model_run(model.summary, fields, start, lead_hours)
     model.require_trained_on(times := torch.from_numpy(seconds).to(model.device))
     dates = type_dates(model, times, model.types_of(values.to(model.device), times))
-    run.start({})
+    run.start({}, results=["dates.csv", "frequencies.csv"])
     run.write_table("dates.csv", dates)
     run.write_table("frequencies.csv", frequencies := type_frequencies(dates))
     report = region_report(frequencies, {"Period": span_text(seconds)}, simulated)
@@ -196,6 +199,8 @@ def _on_grid(summary: StationSummary, fields: xr.Dataset, times: np.ndarray) -> 
         points = given.reshape(*given.shape[:2], -1)[..., used]
         require_plausible(points, layout.channels, lat, lon, [time], scaling.mean, scaling.std)
         values.append(regrid(given[0]))
-        if not np.isfinite(values[-1]).all():
+        known, masked = np.isfinite(values[-1]), list(summary.state.masks)
+        known[masked] = known[masked].any((1, 2), keepdims=True)
+        if not known.all():
             raise InputError(f"The input has missing values in the domain at {date_text(time)}.")
-    return torch.from_numpy(np.stack(values))
+    return fill_holes(torch.from_numpy(np.stack(values)))

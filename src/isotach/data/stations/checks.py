@@ -5,10 +5,10 @@ from calendar import month_name
 import numpy as np
 import torch
 
-from isotach.data.datamodule import PERIOD_NAMES
 from isotach.data.stations.datamodule import StationsDataModule
 from isotach.data.stations.events import outcomes
 from isotach.data.stations.latest import LAGS
+from isotach.data.summary import PERIOD_NAMES
 from isotach.data.times import month_of, span_text, to_seconds
 from isotach.errors import InputError, listing
 from isotach.memory import require_memory

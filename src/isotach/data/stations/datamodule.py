@@ -25,6 +25,7 @@ from isotach.data.times import DAY, HOUR, span_text, to_datetimes, to_seconds
 from isotach.data.windows import Batches
 from isotach.errors import InputError, listing, require_between, require_choice, require_positive
 from isotach.files import Source
+from isotach.geo.filling import fill_holes
 
 SIMULATED_DAYS = 1461
 OLDER_AGES = (12, 24, 48)  # also trained, since a forecast's later leads have only old reports
@@ -103,6 +104,10 @@ class StationsDataModule(FieldsDataModule):
     def default_source(self) -> Path:
         return cached_atmosphere(SIMULATED_DAYS)
 
+    @property
+    def sources(self) -> list[Any]:
+        return [*super().sources, self.observations, self.station_list]
+
     def _setting(self, name: str, given: Any) -> Any:
         """A trained model's, which data that is conformed to it may repeat but not change."""
         if self.trained_on is None:
@@ -123,7 +128,7 @@ class StationsDataModule(FieldsDataModule):
         if not isinstance(self.trained_on, StationSummary):
             return asked
         own = self.trained_on.report_ages
-        if asked and asked[0] < min(own, default=np.inf):
+        if asked and not self.fine_tunes and asked[0] < min(own, default=np.inf):
             raise InputError(f"The model was trained with data.report_ages={own}, none so young.")
         return asked or own
 
@@ -136,7 +141,7 @@ class StationsDataModule(FieldsDataModule):
     @cached_property
     def reports(self) -> pd.DataFrame:
         if self.path is None:
-            return simulated.simulate_reports(self.open())
+            return simulated.simulate_reports(self.opened)
         if self.observations is None:
             return pd.DataFrame(columns=["station", "time", "lat", "lon", "precip_hours"])
         phenomena, _ = define(self.events, 6)
@@ -145,7 +150,7 @@ class StationsDataModule(FieldsDataModule):
     @cached_property
     def stations(self) -> pd.DataFrame:
         """Those in the domain: station, name, lat and lon."""
-        if isinstance(self.trained_on, StationSummary):
+        if isinstance(self.trained_on, StationSummary) and not self.fine_tunes:
             return pd.DataFrame(self.trained_on.stations)
         table = self.reports.groupby("station")[["lat", "lon"]].last().reset_index()
         if (unplaced := table.station[table.lat.isna() | table.lon.isna()]).size:
@@ -194,17 +199,17 @@ class StationsDataModule(FieldsDataModule):
     def cases(self, *periods: str) -> Cases:
         index = np.concatenate([self.periods[name] for name in periods])
         times = torch.from_numpy(self.record.times[index])
-        return Cases(self.record[index], times, self.weather[index], self.latest[index])
+        return Cases(fill_holes(self.record[index]), times, self.weather[index], self.latest[index])
 
     def train_dataloader(self) -> DataLoader[Any]:
-        cases = CaseSet(self.cases(*self.fitted_periods))
-        return cases.shuffled(self.batch_size, self.epoch_batches)
+        cases = CaseSet(self.served.cases(*self.fitted_periods))
+        return cases.shuffled(self.batch_size, self.epoch_batches, **self.loader_options(True))
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return CaseSet(self.cases("val")).loader(batch_size=CASES_AT_ONCE)
+        return CaseSet(self.served.cases("val")).loader(batch_size=CASES_AT_ONCE)
 
     def test_dataloader(self) -> DataLoader[Any]:
-        return CaseSet(self.cases("test")).loader(batch_size=CASES_AT_ONCE)
+        return CaseSet(self.served.cases("test")).loader(batch_size=CASES_AT_ONCE)
 
     predict_dataloader = test_dataloader
 
@@ -251,7 +256,7 @@ class StationsDataModule(FieldsDataModule):
         return [channel.label for channel in channels if channel.variable in names]
 
     def _report_columns(self) -> list[str]:
-        if isinstance(self.trained_on, StationSummary) or not self.report_ages:
+        if getattr(self.trained_on, "report_ages", None) or not self.report_ages:
             return getattr(self.trained_on, "report_columns", [])
         own = Series(self.reports_in(self.times("train")))
         return [name for name in FURTHER_COLUMNS if np.isfinite(own.column(name)).any()]

@@ -1,10 +1,10 @@
 """What a map-typing model remembers of its stations and events."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,23 @@ class StationSummary(DataSummary):
     @property
     def predictors(self) -> list[Phenomenon]:
         return [*self.definitions[0], *(Phenomenon(x, x, x) for x in self.report_columns)]
+
+    def continued_on(self, other: DataSummary) -> Self:
+        own = vars(other).keys() - DataSummary.__annotations__.keys()
+        return replace(super().continued_on(other), **{name: getattr(other, name) for name in own})
+
+    def fits(self, other: DataSummary) -> bool:
+        assert isinstance(other, StationSummary)
+        own, theirs = ((x.stations, x.report_columns, not x.report_ages) for x in (self, other))
+        return super().fits(other) and own == theirs
+
+    def require_unseen(self, times: np.ndarray, simulated: bool, period: str = "test") -> None:
+        """Map types are fitted on their validation period too."""
+        for used in [*self.earlier, vars(self)]:
+            train, val = used["periods"]["train"], used["periods"]["val"]
+            periods = {"train": [train[0], val[1]], "val": val}
+            fitted = replace(self, periods=periods, simulated=used["simulated"], earlier=[])
+            DataSummary.require_unseen(fitted, times, simulated, period)
 
     def weather(self, reports: pd.DataFrame, times: np.ndarray) -> Tensor:
         """What was observed, (*times.shape, station, phenomenon)."""
