@@ -40,6 +40,11 @@ MISTAKES = {
     "train data.path=DATA model.learning_rate=fast": "above 0",
     "evaluate experiment=assimilate": "needs ckpt=",
     "evaluate": "needs ckpt=",
+    "train trainer.accelerator=mps": "float64",
+    "train trainer.precision=bf16-true": "would round",
+    "train model=network": "needs model.network._target_",
+    "train scores=[nowhere.bias]": "cannot be imported",
+    "train ckpt=CKPT": "takes no ckpt",
     "train resume=maybe": "true or false",
     f"{ASSIMILATE} filter.members=100000000": "GB of memory",
     "evaluate ckpt=DATA": "not an Isotach checkpoint",
@@ -92,7 +97,7 @@ def test_the_run_folder(trained):
 
 def test_a_run_is_replaced_only_on_request(trained, waves_file, tmp_path):
     command = "evaluate", f"ckpt={trained}", f"data.path={waves_file}"
-    (tmp_path / "analysis.nc").write_text("an earlier run")
+    run("predict", f"ckpt={trained}", f"input={waves_file}", f"out={tmp_path}")
     with pytest.raises(SystemExit, match="already holds a run"):
         run(*command, f"out={tmp_path}")
     with pytest.raises(SystemExit, match="holds the checkpoint itself"):

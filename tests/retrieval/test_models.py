@@ -81,7 +81,7 @@ def test_models_are_scored_side_by_side_but_not_on_their_own_storms(
     storm_runs, storms_file, tmp_path, monkeypatch
 ):
     def unreachable(*_, **__):
-        raise OSError("no route to the hub")
+        raise LookupError("403 from the proxy")  # as httpx's ProxyError, it is no OSError
 
     monkeypatch.setattr(perceptual.Perception, "__init__", unreachable)
     command = (

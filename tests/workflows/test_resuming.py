@@ -1,4 +1,5 @@
 import errno
+import shutil
 import signal
 import subprocess
 import sys
@@ -101,7 +102,7 @@ def test_a_killed_process_fails_and_its_run_resumes(sign, waves_file, tmp_path, 
 
 
 def test_a_full_disk_leaves_the_last_model_whole(trained, waves_file, tmp_path, monkeypatch):
-    (tmp_path / "model.ckpt").write_bytes((trained / "model.ckpt").read_bytes())
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     save = torch.save
 
     def save_until_full(content, file):

@@ -125,7 +125,7 @@ def _code(path: str) -> Any:
 
 def _built(settings: dict[str, Any] | None) -> Any:
     try:
-        return hydra.utils.instantiate(literal(settings), _convert_="all")
+        return hydra.utils.instantiate(literal(settings, as_path=True), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else error
         raise InputError(" ".join(str(cause).split())) from error

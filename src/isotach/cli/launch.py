@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hydra import version
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.config_search_path import SearchPathQuery
@@ -57,6 +58,7 @@ def launch(command: str, arguments: list[str]) -> None:
             "command-line", f"file://{Path(flags.config_dir).resolve()}", SearchPathQuery("schema")
         )
     task, started = partial(run_command, command, settings, stored is not None), time.time()
+    version.setbase("1.3")
     try:
         hydra = Hydra.create_main_hydra2(f"isotach {command}", search_path)
         if flags.help:
@@ -72,7 +74,7 @@ def launch(command: str, arguments: list[str]) -> None:
             from isotach.workflows.compare import require_no_other_comparison
 
             require_no_other_comparison(Path(out).expanduser())
-        hydra.multirun(name, task, settings)
+        hydra.multirun(name, task, [*settings, "hydra.mode=MULTIRUN"])
     except (HydraException, OmegaConfBaseException) as error:
         GlobalHydra.instance().clear()
         cause = " ".join(str(error).partition("full_key")[0].split())

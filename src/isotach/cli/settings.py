@@ -45,12 +45,14 @@ def normalized(setting: str, adds: bool = False) -> str:
     )
 
 
-def literal(settings: Any) -> Any:
+def literal(settings: Any, as_path: bool = False) -> Any:
     """Resolved settings, with nothing that OmegaConf would resolve once more."""
     if isinstance(settings, dict):
-        return {name: literal(value) for name, value in settings.items()}
+        return {name: literal(value, as_path) for name, value in settings.items()}
     if isinstance(settings, list):
-        return list(map(literal, settings))
+        return [literal(value, as_path) for value in settings]
+    if as_path and isinstance(settings, str) and "${" in settings:
+        return Path(settings)  # `instantiate` resolves twice, which undoes an escape
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", settings) if isinstance(settings, str) else settings
 
 

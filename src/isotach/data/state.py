@@ -78,8 +78,9 @@ class Constraints(nn.Module):
     high: Tensor
     exists: Tensor
     forcing: Tensor
-    prescribed: Tensor  # the forcing and the rim
-    weights: Tensor  # each cell's area where it is scored, and else 0
+    prescribed: Tensor  # the forcing, and the rim of what is fed back
+    loss_weights: Tensor  # each cell's area where it is predicted, and else 0
+    weights: Tensor  # the same where it is scored, which the rim never is
 
     def __init__(self, state: State, grid: Grid) -> None:
         super().__init__()
@@ -90,14 +91,15 @@ class Constraints(nn.Module):
         )
         for channel, mask in state.masks.items():
             exists[channel] = mask
-        low, high, forcing = (
-            torch.tensor(values)[:, None, None]
-            for values in (state.low, state.high, [role == FORCING for role in state.roles])
+        roles = ([role == own for own in state.roles] for role in (FORCING, PROGNOSTIC))
+        low, high, forcing, prognostic = (
+            torch.tensor(values)[:, None, None] for values in (state.low, state.high, *roles)
         )
-        prescribed = forcing | rim(grid, state.boundary_cells)
-        weights = grid.area_weights() * (exists & ~prescribed)
+        edge, areas = rim(grid, state.boundary_cells), grid.area_weights() * exists
         held = {"low": low, "high": high, "exists": exists, "forcing": forcing}
-        for name, value in (held | {"prescribed": prescribed, "weights": weights}).items():
+        held["prescribed"] = forcing | (prognostic & edge)
+        held |= {"loss_weights": areas * ~held["prescribed"], "weights": areas * ~(forcing | edge)}
+        for name, value in held.items():
             self.register_buffer(name, value, persistent=False)
 
     def clamped(self, fields: Tensor) -> Tensor:

@@ -131,7 +131,7 @@ class NetworkForecaster(TransitionModel):
             past.flatten(1, 2), batch.times[:, self.history - 1], steps, observed
         )
         errors = (torch.stack(list(forecasts), 1) - observed.nan_to_num()) / self.change
-        weights = self.constraints.weights * observed.isfinite()
+        weights = self.constraints.loss_weights * observed.isfinite()
         squares = (errors.square() * weights).sum((0, 3, 4)) / weights.sum((0, 3, 4)).clamp(
             min=1e-9
         )

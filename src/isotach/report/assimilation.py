@@ -49,7 +49,9 @@ def assimilation_report(
         )
     labels = diagnostics.labels
     names = dict(zip(labels, map(with_units, labels, diagnostics.units), strict=True))
-    shown = scores.sort_values("variable", key=lambda v: v.map(labels.index), kind="stable")
+    shown = scores[scores.metric.isin(METRIC_TITLES)].sort_values(
+        "variable", key=lambda v: v.map(labels.index), kind="stable"
+    )
     leads = shown.lead_hours.map("+{:g} h".format, na_action="ignore")
     shown = shown.assign(
         variable=shown.variable.map(names),

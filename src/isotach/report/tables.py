@@ -75,11 +75,11 @@ def own_score_tables(scores: pd.DataFrame, own: Mapping[str, Best]) -> Iterator[
     for metric in own:
         rows = scores[scores.metric == metric]
         names = rows.variable.fillna(rows.event).fillna("all")
-        leads = rows.lead_hours.map("{:g} h".format, na_action="ignore").astype(object)
-        rows = rows.assign(
-            variable=list(map(with_units, names, rows.units)), when=leads.fillna(rows.stage)
-        )
-        columns = list(rows.when.unique())
+        when = [
+            x.stage if pd.isna(x.lead_hours) else f"{x.lead_hours:g} h" for x in rows.itertuples()
+        ]
+        rows = rows.assign(variable=list(map(with_units, names, rows.units)), when=when)
+        columns = list(dict.fromkeys(when))
         shown = columns[:: -(-len(columns) // MOST_COLUMNS)]
         yield pivot(metric, rows, ["variable", "model"], "when", header=shown, own=own)
 

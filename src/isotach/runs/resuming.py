@@ -120,7 +120,7 @@ def fit(
         module.optimize_with(*chosen)
     options["callbacks"] = options.get("callbacks", ()) if logged else ()
     for saver in (x for x in options["callbacks"] if isinstance(x, ModelCheckpoint) and run):
-        saver.dirpath = saver.dirpath or folder.parent / "checkpoints"
+        saver.dirpath = saver.dirpath or str(folder.parent / "checkpoints")
     callbacks = [] if run is None else [KeepTraining(run, name, resumes=bool(start))]
     with quiet_trainer(
         options, f"Training {name}", callbacks=callbacks, log_to=run if logged else None
