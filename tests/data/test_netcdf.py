@@ -19,7 +19,7 @@ import isotach
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.grids.source import open_domain
 from isotach.data.layout import Layout
-from isotach.data.meaning import conversion
+from isotach.data.meaning import conversion, quantity
 from isotach.data.translation import in_terms_of
 
 FAULTS = Path(__file__).parents[1] / "fixtures/faults"
@@ -136,6 +136,15 @@ def test_data_units_states_what_a_file_does_not():
 )
 def test_providers_spellings_of_units(have, want, expected):
     assert conversion("x", have, want) == pytest.approx(expected)
+
+
+def test_a_stated_meaning_beats_a_short_name():
+    assert (
+        quantity("t", {}, True)
+        == quantity("t", {"standard_name": "unknown"}, True)
+        == "temperature"
+    )
+    assert quantity("T", {"standard_name": "air_potential_temperature_anomaly"}, True) is None
 
 
 def test_a_variable_in_hours_stays_a_number(tmp_path):

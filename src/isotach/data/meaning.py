@@ -56,7 +56,8 @@ def quantity(name: str, attrs: Mapping[Any, Any], on_level: bool) -> str | None:
     known = QUANTITIES | ON_LEVELS if on_level or height else QUANTITIES
     stated, name = attrs.get("standard_name"), name.lower().removesuffix(f"_{height:g}m")
     keys = [key for key, (standard, _) in known.items() if stated in standard]
-    keys += [key for key, (_, short) in known.items() if name in short]
+    named = known if stated in (None, "unknown") else QUANTITIES  # a `t` may be anything
+    keys += [key for key, (_, short) in named.items() if name in short]
     if not keys or (keys[0] == "height" and not on_level):
         return None
     return f"{height:g} m {keys[0]}" if keys[0] in ON_LEVELS and not on_level else keys[0]

@@ -66,6 +66,8 @@ def _wrf(fields: xr.Dataset, origin: str) -> xr.Dataset:
     for name in [k for k in WRF_TOTALS if k in fields and "reference_time" in fields.coords]:
         fields[name].attrs["cell_methods"] = SUM
         fields[name].encoding["windows"] = (fields.time - fields.reference_time).values // 10**9
+    if "T" in fields.data_vars:  # the departure from 300 K
+        fields["T"].attrs["standard_name"] = "air_potential_temperature_anomaly"
     return _with_true_winds(fields) if {"U10", "V10"} <= set(fields) else fields
 
 
