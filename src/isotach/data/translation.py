@@ -84,11 +84,12 @@ def _level_in(field: xr.DataArray, channel: Channel, units: str) -> float | None
         held = [field.level.item()]
     theirs = field.level.attrs.get("units", "") if "level" in field.coords else ""
     factor = conversion("The level", theirs, units)[0] if theirs and units else 1
+    wanted = np.nan if channel.level is None else channel.level
     for level in held:
-        if level is not None and channel.level and np.isclose(level * factor, channel.level):
+        if level is not None and np.isclose(level * factor, wanted):
             return level
-    wanted = "on no level" if channel.level is None else f"at level {channel.level:g}"
-    raise InputError(f"The model needs {channel.variable} {wanted}; the data has: {listing(held)}.")
+    where = "on no level" if channel.level is None else f"at level {channel.level:g}"
+    raise InputError(f"The model needs {channel.variable} {where}; the data has: {listing(held)}.")
 
 
 def in_their_terms(layout: Layout, fields: xr.Dataset) -> tuple[Layout, list[Match]]:

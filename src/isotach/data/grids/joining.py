@@ -40,9 +40,8 @@ def joined(
         windows: For totals, the seconds that each value is to cover.
     """
     variables = told_apart(tiles)
-    asked = [name for name in variables if name in wanted] or [
-        name for name in variables if any(same_quantity(name, other) for other in wanted)
-    ]
+    foreign = [name for name in wanted if name not in variables]  # another provider's names
+    asked = [k for k in variables if k in wanted or any(same_quantity(k, x) for x in foreign)]
     if not as_runs:
         variables |= _invariants(variables, asked)
     leading = [variables[name] for name in asked or variables]
