@@ -165,7 +165,8 @@ def _by_data_type(headers: list[Header]) -> dict[str, list[Header]]:
     """An analysis joins its forecasts, unless they have that time too. Then it gets a suffix."""
     if len({header.data_type for header in headers}) == 1:
         return {"": headers}
-    groups, kept = defaultdict(list), {}
+    groups = defaultdict(list)
+    kept: dict[object, str] = {}
     for header in sorted(headers, key=lambda x: (x.data_type not in FORECASTS, x.data_type)):
         first = kept.setdefault((LABELS(header), header.window), header.data_type)
         groups["" if header.data_type == first else f"_{header.data_type}"].append(header)
