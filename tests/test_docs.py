@@ -66,3 +66,8 @@ def test_every_link_leads_to_a_file():
     for name, text in PAGES.items():
         for target in re.findall(r"\]\((?!http)([^)#]+)", text):
             assert (ROOT / ("" if name == "README" else "docs") / target).exists(), (name, target)
+
+
+def test_the_examples_of_extending_are_short():
+    lengths = [code.count("\n") for name, code in EXAMPLES.items() if name.startswith("extending")]
+    assert len(lengths) >= 7 and max(lengths) < 30
