@@ -141,8 +141,9 @@ class Cycle:
         forecast, clamped = Ranks.current().by_members(advance, ensemble), None
         if self.widest is not None:
             widest = self.widest.to(forecast)
-            if (forecast.amax(0) - forecast.amin(0) > widest).any():  # a median is slow
-                middle, free = forecast.median(0).values, forecast
+            if (forecast.amax(0) - forecast.amin(0) > widest).any():
+                # Sorted, since torch.median has no deterministic form on a GPU.
+                middle, free = forecast.sort(0).values[(len(forecast) - 1) // 2], forecast
                 forecast = free.clamp(middle - widest, middle + widest)
                 clamped = (forecast != free).sum((0, 2, 3))
         if self.model_error is None:

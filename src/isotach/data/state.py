@@ -121,7 +121,9 @@ class Constraints(nn.Module):
 
     def continued(self, fields: Tensor) -> Tensor:
         """(batch, channel, lat, lon), with the masked cells made anew from the others."""
-        return fill_holes(self.blanked(fields)) if self.has_masks else fields
+        if not self.has_masks:
+            return fields
+        return fields.where(self.exists, fill_holes(self.blanked(fields.detach())))
 
 
 def within_bounds(members: Tensor, low: Tensor, high: Tensor) -> Tensor:
