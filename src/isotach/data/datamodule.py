@@ -10,7 +10,6 @@ import numpy as np
 import xarray as xr
 from torch.utils.data import DataLoader
 
-from isotach.data import state_fitting
 from isotach.data.base import DataModule
 from isotach.data.calendars import parse_date_in
 from isotach.data.fingerprint import fingerprint
@@ -21,6 +20,7 @@ from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED, cached_atmosphere
 from isotach.data.splits import split_times, unbroken_windows
 from isotach.data.state import State
+from isotach.data.state_fitting import StateSettings
 from isotach.data.statistics import fit_scaling
 from isotach.data.summary import PERIOD_NAMES, DataSummary
 from isotach.data.times import DAY, HOUR, span_text, spans_a_year, time_step
@@ -91,8 +91,13 @@ class FieldsDataModule(DataModule[DataSummary]):
         self.path, self.variables, self.levels, self.box = path, variables, levels, box
         self.val_from, self.test_from, self.spacing = val_from, test_from, spacing
         self.select, self.units = select, units
-        self.static, self.forcing, self.diagnostic = map(as_names, (static, forcing, diagnostic))
-        self.bounds, self.boundary_cells = bounds, boundary_cells
+        self.stated = StateSettings(
+            as_names(static),
+            as_names(forcing) or [],
+            as_names(diagnostic) or [],
+            bounds or {},
+            boundary_cells,
+        )
         self.window, self.epoch_batches = window, epoch_batches
         self.same_hour_batches, self.memory_gb = same_hour_batches, memory_gb
         self._batch_size = batch_size
@@ -106,7 +111,7 @@ class FieldsDataModule(DataModule[DataSummary]):
 
     def open(self) -> xr.Dataset:
         source = self.default_source() if self.path is None else self.path
-        wanted = self._chosen() and [*self._chosen(), *(self.static or ())]
+        wanted = self._chosen() and [*self._chosen(), *(self.stated.static or ())]
         return open_domain(source, wanted or None, self.box, self.spacing, self.select, self.units)
 
     @cached_property
@@ -121,15 +126,15 @@ class FieldsDataModule(DataModule[DataSummary]):
     def _chosen(self) -> list[str]:
         """The variables that were asked for, or none if all are wanted."""
         names = as_names(self.variables)
-        return [*names, *(self.forcing or ()), *(self.diagnostic or ())] if names else []
+        return [*names, *self.stated.forcing, *self.stated.diagnostic] if names else []
 
     @cached_property
     def record(self) -> Record:
         fields, trained = self.opened, self.trained_on
-        maps = [*static_variables(fields), *(self.static or ())]
+        maps = [*static_variables(fields), *(self.stated.static or ())]
         chosen = [name for name in self._chosen() if name not in maps]
         if trained is None:
-            fields = fields.drop_vars(self.static or (), errors="ignore")
+            fields = fields.drop_vars(self.stated.static or (), errors="ignore")
             names = chosen if self.variables is not None else None
             layout = Layout.of(fields, names, self.levels)
         else:
@@ -146,54 +151,18 @@ class FieldsDataModule(DataModule[DataSummary]):
                     )
         record = Record(fields, layout, trained, any_holes=self.fine_tunes)
         self._split(record.times)  # a wrong date, step or role fails before the long read
-        self._stated(layout)
+        self.stated.check(layout, trained.state if trained else None, self.fine_tunes)
         record.scan(self.memory_gb * 2**30)
         return record
 
-    def _stated(self, layout: Layout) -> tuple[list[str], dict[int, tuple[float, float]], int]:
-        """The roles, bounds and boundary of the settings."""
-        roles = state_fitting.roles_of(layout, self.forcing or (), self.diagnostic or ())
-        bounds, cells = (
-            state_fitting.stated_bounds(layout.channels, self.bounds or {}),
-            self.boundary_cells,
-        )
-        if self.trained_on is not None:
-            trained = self.trained_on.state
-            differs = {
-                "forcing or data.diagnostic": (self.forcing or self.diagnostic)
-                and roles != trained.roles,
-                "static": self.static is not None and set(self.static) != set(trained.static),
-                "bounds": any(x != (trained.low[k], trained.high[k]) for k, x in bounds.items()),
-                "boundary_cells": not self.fine_tunes
-                and cells not in (None, trained.boundary_cells),
-            }
-            for name in (name for name, wrong in differs.items() if wrong):
-                raise InputError(f"The model was trained with another data.{name}; leave it out.")
-            cells = trained.boundary_cells if cells is None else cells
-        state_fitting.require_boundary(layout.grid, cells or 0)
-        return roles, bounds, cells or 0
-
     @cached_property
     def state(self) -> State:
-        trained = self.trained_on and self.trained_on.state
-        if trained and not self.fine_tunes:
-            return trained
-        roles, stated, cells = self._stated(self.layout)
-        record, train = self.record, self.periods["train"]
-        masks = state_fitting.masks_of(record, train)
-        if trained:
-            assert self.trained_on is not None
-            same = self.trained_on.layout.grid.matches(self.grid)
-            maps = (
-                trained.static
-                if same
-                else state_fitting.static_maps(self.opened, list(trained.static))
-            )
-            return replace(trained, masks=masks, static=maps, boundary_cells=cells)
-        blocks = (record[block] for block in record.blocks(train))
-        low, high = state_fitting.fit_bounds(blocks, self.layout.channels, stated)
-        maps = state_fitting.static_maps(self.opened, self.static)
-        return State(roles, low, high, masks, maps, state_fitting.static_scaling(maps), cells)
+        trained, train = self.trained_on, self.periods["train"]
+        if trained is None:
+            return self.stated.fit(self.record, train, self.opened)
+        if self.fine_tunes:
+            return self.stated.refit(trained, self.record, train, self.opened)
+        return trained.state
 
     @cached_property
     def step(self) -> int:

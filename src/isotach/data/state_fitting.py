@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from isotach.data.grids.fields import gridded_variables, static_variables
 from isotach.data.layout import Channel, Layout, kept_attributes
 from isotach.data.plausibility import require_plausible
 from isotach.data.record import Record
-from isotach.data.state import DIAGNOSTIC, FORCING, PROGNOSTIC, rim
+from isotach.data.state import DIAGNOSTIC, FORCING, PROGNOSTIC, State, rim
+from isotach.data.summary import DataSummary
 from isotach.errors import InputError, require_choice, require_count
 from isotach.geo.grid import Grid
 
@@ -28,16 +30,65 @@ PILED_UP = 0.02  # the share of values at zero that shows a bound
 ROUNDING = 1e-4  # of the largest value: packed files hold zero no more exactly
 
 
-def roles_of(layout: Layout, forcing: Sequence[str], diagnostic: Sequence[str]) -> list[str]:
-    roles = [PROGNOSTIC] * len(layout.channels)
-    for role, names in ((FORCING, forcing), (DIAGNOSTIC, diagnostic)):
-        for k in (k for name in names for k in _channels_named(layout.channels, role, name)):
-            if roles[k] != PROGNOSTIC:
-                raise InputError(f"{layout.labels[k]} cannot be both forcing and diagnostic.")
-            roles[k] = role
-    if set(roles) == {FORCING}:
-        raise InputError("Every variable is forcing, so there is nothing to predict.")
-    return roles
+@dataclass(frozen=True)
+class StateSettings:
+    """What the user has said of the state. See `FieldsDataModule`."""
+
+    static: Sequence[str] | None
+    forcing: Sequence[str]
+    diagnostic: Sequence[str]
+    bounds: Mapping[str, Any]
+    boundary_cells: int | None
+
+    def roles(self, layout: Layout) -> list[str]:
+        roles = [PROGNOSTIC] * len(layout.channels)
+        for role, names in ((FORCING, self.forcing), (DIAGNOSTIC, self.diagnostic)):
+            for k in (k for name in names for k in _channels_named(layout.channels, role, name)):
+                if roles[k] not in (PROGNOSTIC, role):
+                    raise InputError(f"{layout.labels[k]} cannot be both forcing and diagnostic.")
+                roles[k] = role
+        if set(roles) == {FORCING}:
+            raise InputError("Every variable is forcing, so there is nothing to predict.")
+        return roles
+
+    def check(self, layout: Layout, trained: State | None, fine_tunes: bool) -> None:
+        roles, bounds = self.roles(layout), stated_bounds(layout.channels, self.bounds)
+        _require_boundary(layout.grid, self._cells(trained))
+        if trained is None:
+            return
+        differs = {
+            "forcing or data.diagnostic": set(roles) != {PROGNOSTIC} and roles != trained.roles,
+            "static": self.static is not None and set(self.static) != set(trained.static),
+            "bounds": any(x != (trained.low[k], trained.high[k]) for k, x in bounds.items()),
+            "boundary_cells": not fine_tunes and self._cells(trained) != trained.boundary_cells,
+        }
+        for name in (name for name, wrong in differs.items() if wrong):
+            raise InputError(f"The model was trained with another data.{name}; leave it out.")
+
+    def _cells(self, trained: State | None) -> int:
+        default = trained.boundary_cells if trained else 0
+        return default if self.boundary_cells is None else self.boundary_cells
+
+    def fit(self, record: Record, period: np.ndarray, fields: xr.Dataset) -> State:
+        channels, maps = record.layout.channels, _static_maps(fields, self.static)
+        blocks = (record[block] for block in record.blocks(period))
+        low, high = fit_bounds(blocks, channels, stated_bounds(channels, self.bounds))
+        known = {name: x[x.isfinite()].double() for name, x in maps.items()}
+        scaling = {
+            k: [float(x.mean()), float(x.std().nan_to_num()) or 1.0] for k, x in known.items()
+        }
+        roles, masks = self.roles(record.layout), _masks(record, period)
+        return State(roles, low, high, masks, maps, scaling, self._cells(None))
+
+    def refit(
+        self, trained: DataSummary, record: Record, period: np.ndarray, fields: xr.Dataset
+    ) -> State:
+        """For fine-tuning. What depends on the place is found anew."""
+        state, same = trained.state, trained.layout.grid.matches(record.layout.grid)
+        maps = state.static if same else _static_maps(fields, list(state.static))
+        return replace(
+            state, masks=_masks(record, period), static=maps, boundary_cells=self._cells(state)
+        )
 
 
 def stated_bounds(
@@ -66,7 +117,7 @@ def _channels_named(channels: Sequence[Channel], kind: str, name: str) -> list[i
     return [k for k, c in enumerate(channels) if name in (c.variable, c.label)]
 
 
-def masks_of(record: Record, period: np.ndarray) -> dict[int, Tensor]:
+def _masks(record: Record, period: np.ndarray) -> dict[int, Tensor]:
     """For each channel that has holes, where it exists at some time of `period`."""
     if not (holed := np.flatnonzero(record.has_holes).tolist()):
         return {}
@@ -99,7 +150,7 @@ def _bounds(channel: Channel, lowest: float, highest: float, at_zero: float) -> 
     return 0.0, whole if highest <= 1.01 * whole else math.inf
 
 
-def static_maps(fields: xr.Dataset, names: Sequence[str] | None) -> dict[str, Tensor]:
+def _static_maps(fields: xr.Dataset, names: Sequence[str] | None) -> dict[str, Tensor]:
     """By default every map of numbers that has no time. Of any other, its first time."""
     timeless = [name for name in static_variables(fields) if fields[name].dtype.kind in "biuf"]
     maps = {}
@@ -117,14 +168,7 @@ def static_maps(fields: xr.Dataset, names: Sequence[str] | None) -> dict[str, Te
     return maps
 
 
-def static_scaling(maps: Mapping[str, Tensor]) -> dict[str, list[float]]:
-    known = {name: x[x.isfinite()].double() for name, x in maps.items()}
-    return {
-        name: [float(x.mean()), float(x.std().nan_to_num()) or 1.0] for name, x in known.items()
-    }
-
-
-def require_boundary(grid: Grid, cells: int) -> None:
+def _require_boundary(grid: Grid, cells: int) -> None:
     require_count("data.boundary_cells", cells, least=0)
     if cells and not rim(grid, cells).any():
         raise InputError(

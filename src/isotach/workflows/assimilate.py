@@ -13,8 +13,9 @@ import xarray as xr
 from isotach.assimilation.callback import Assimilation
 from isotach.assimilation.diagnostics import SPIN_UP_CYCLES, Diagnostics
 from isotach.assimilation.experiment import Experiment
-from isotach.assimilation.filters import EnKF, Filter
+from isotach.assimilation.filters import EnKF
 from isotach.assimilation.networks import Network
+from isotach.assimilation.recipe import Filter
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
 from isotach.data.times import HOUR, date_text, to_datetimes
 from isotach.errors import (

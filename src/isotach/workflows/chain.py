@@ -8,8 +8,9 @@ import torch
 
 from isotach.assimilation.diagnostics import SPIN_UP_CYCLES, Diagnostics
 from isotach.assimilation.experiment import Experiment
-from isotach.assimilation.filters import EnKF, Filter
+from isotach.assimilation.filters import EnKF
 from isotach.assimilation.networks import Network
+from isotach.assimilation.recipe import Filter
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.simulated.atmosphere import cached_atmosphere
 from isotach.data.stations.datamodule import SIMULATED_DAYS, StationsDataModule
