@@ -23,6 +23,7 @@ SECTIONS = {
     "commands": "Commands",
     "scale": "Larger inputs",
     "pruning": "Pruning",
+    "reading": "Reading files",
 }
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from samples import run, score, waves
 
 from isotach import InputError
 from isotach.data.calendars import parse_date_in, record_times
@@ -54,3 +55,14 @@ def test_monthly_steps_are_regular(calendar, day, form):
     assert not time_of_day(times).any() and time_of_day(86400 + 3600) == 3600
     for typed in ("2001-03", "2001-03-16T12", date_text(times[1201])):
         assert split_times(times, None, typed, fields)["test"][0] == 1201
+
+
+def test_monthly_fields_train_and_have_a_seasonal_climatology(tmp_path):
+    months = pd.date_range("1980", periods=240, freq="MS")
+    season = xr.DataArray(np.cos(2 * np.pi * (months.month - 1) / 12), {"time": months})
+    fields = waves(240)[["msl"]].assign_coords(time=months)
+    fields.assign(msl=fields.msl.copy(data=(0 * fields.msl + 1e5 + 500 * season).values)).to_netcdf(
+        tmp_path / "f.nc"
+    )
+    run("train", f"data.path={tmp_path}/f.nc", "trainer.max_steps=2", f"out={tmp_path}/a")
+    assert score(tmp_path / "a", model="climatology", metric="rmse") < 1

@@ -23,7 +23,7 @@ from isotach.data.state import State
 from isotach.data.state_fitting import StateSettings
 from isotach.data.statistics import fit_scaling
 from isotach.data.summary import PERIOD_NAMES, DataSummary
-from isotach.data.times import DAY, HOUR, span_text, spans_a_year, time_step
+from isotach.data.times import HOUR, span_text, spans_a_year, time_of_day, time_step
 from isotach.data.translation import in_terms_of
 from isotach.data.windows import Batch, SameHourBatches, Windows
 from isotach.errors import InputError, as_names, listing, require_between, require_count
@@ -223,7 +223,7 @@ class FieldsDataModule(DataModule[DataSummary]):
             layout=self.layout,
             scaling=fit_scaling(self.record, self.periods["train"], self.step),
             step=self.step,
-            times_of_day=np.unique(self.times("train") % DAY).tolist(),
+            times_of_day=np.unique(time_of_day(self.times("train"))).tolist(),
             seasonal=spans_a_year(self.times("train")),
             periods={name: self.times(name)[[0, -1]].tolist() for name in self.periods},
             simulated=self.simulated,

@@ -16,7 +16,8 @@ LIMITS = {
     "sea-level pressure": ("Pa", 80e3, 115e3),
     "surface pressure": ("Pa", 25e3, 115e3),
     "temperature": ("K", 100, 360),
-    "wind": ("m s-1", -250, 250),
+    "10 m eastward wind": ("m s-1", -250, 250),
+    "10 m northward wind": ("m s-1", -250, 250),
 }
 OTHER_UNITS = {"Pa": "hPa", "hPa": "Pa", "K": "degC", "degC": "K"}
 FILL_VALUE = re.compile(r"9{3,}(\.9+)?|3276[678]|65535|.*e\+(1[5-9]|[2-9]\d)|inf")

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from isotach.data.record import Record
 from isotach.data.summary import Scaling
-from isotach.data.times import DAY, YEAR, apart_in_day, spans_a_year
+from isotach.data.times import YEAR, apart_in_day, spans_a_year, time_of_day
 from isotach.geo.filling import fill_holes
 from isotach.progress import tracked
 
@@ -41,7 +41,7 @@ class Climatology(nn.Module):
         super().__init__()
         times = torch.from_numpy(record.times)
         self.harmonics = 2 if spans_a_year(record.times[period]) else 0
-        self.register_buffer("hours", (times[period] % DAY).unique())
+        self.register_buffer("hours", time_of_day(times[period]).unique())
         solver = torch.linalg.pinv(self._predictors(times[period]))  # (predictor, time)
         fitted = torch.zeros(len(solver), *record.layout.shape, dtype=torch.float64)
         for block in tracked(record.blocks(period), "Climatology"):

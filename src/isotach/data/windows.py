@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from isotach.data.record import Record
-from isotach.data.times import DAY
+from isotach.data.times import time_of_day
 from isotach.ranks import Ranks
 
 Item = TypeVar("Item")
@@ -77,7 +77,7 @@ class SameHourBatches(Sampler[list[int]]):
     """One shuffled pass in which the windows of a batch all start at the same time of day."""
 
     def __init__(self, windows: Windows, batch_size: int) -> None:
-        hours = torch.from_numpy(windows.record.times[windows.positions[:, 0]] % DAY)
+        hours = torch.from_numpy(time_of_day(windows.record.times[windows.positions[:, 0]]))
         self.groups = [(hours == hour).nonzero()[:, 0] for hour in hours.unique()]
         self.batch_size = batch_size
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from isotach.data.state import PROGNOSTIC
 from isotach.data.summary import DataSummary
-from isotach.data.times import DAY, HOUR
+from isotach.data.times import HOUR, time_of_day
 from isotach.data.windows import Batch
 from isotach.errors import InputError, listing, require_between, require_count, require_positive
 from isotach.forecast.transition import TransitionModel
@@ -50,7 +50,7 @@ class ThesisForecaster(TransitionModel):
     def assignments(self, time: Tensor) -> Iterator[tuple[int, Tensor, slice]]:
         """Each network that the batch needs, with its samples and its channel."""
         hours: Sequence[int] = self.summary.times_of_day
-        for hour in (time % DAY).unique().tolist():
+        for hour in time_of_day(time).unique().tolist():
             if hour not in hours:
                 raise InputError(
                     f"No network starts at {hour / HOUR:g} UTC. "
@@ -58,7 +58,7 @@ class ThesisForecaster(TransitionModel):
                 )
             for channel in range(self.channels):
                 number = hours.index(hour) * self.channels + channel
-                yield number, time % DAY == hour, slice(channel, channel + 1)
+                yield number, time_of_day(time) == hour, slice(channel, channel + 1)
 
     @without_tf32()
     def next_fields(self, state: Tensor, time: Tensor) -> Tensor:
