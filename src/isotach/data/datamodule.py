@@ -112,6 +112,8 @@ class FieldsDataModule(DataModule[DataSummary]):
     def open(self) -> xr.Dataset:
         source = self.default_source() if self.path is None else self.path
         wanted = self._chosen() and [*self._chosen(), *(self.stated.static or ())]
+        if not wanted and self.trained_on is not None and self.spacing is None:
+            wanted = self.trained_on.layout.variables  # so that no other variable can be in the way
         return open_domain(source, wanted or None, self.box, self.spacing, self.select, self.units)
 
     @cached_property
@@ -120,7 +122,8 @@ class FieldsDataModule(DataModule[DataSummary]):
 
     def conformed_to(self, trained_on: DataSummary) -> Self:
         other = super().conformed_to(trained_on)
-        other.opened = self.opened  # it does not depend on the model, and opening can be slow
+        if self.trained_on is not None:  # it is open for that model's variables, which can be slow
+            other.opened = self.opened
         return other
 
     def _chosen(self) -> list[str]:

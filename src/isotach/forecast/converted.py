@@ -47,6 +47,7 @@ def on_data(
     model: TransitionModel, data: FieldsDataModule
 ) -> tuple[TransitionModel, FieldsDataModule]:
     """The model in the data's names and units, driven by the data, and the data on its grid."""
+    data = data.conformed_to(model.summary)
     model = for_fields(model, data.opened)
     data = data.conformed_to(model.summary)
     return model.driven_by(data.record.at), data

@@ -47,7 +47,7 @@ def forecast(
     else from the later times of `fields`.
     """
     require_positive("lead_hours", lead_hours)
-    step, fields = model.summary.step, as_fields(fields)
+    step, fields = model.summary.step, as_fields(fields, model.summary.layout.variables)
     fields = with_placeholders(fields, model.summary)
     model = for_fields(model.eval(), fields)
     record = Record(*model.summary.layout.align(fields), model.summary)
