@@ -1,4 +1,4 @@
-"""`isotach.SOM` beside XPySom, MiniSom and torchsom, on simulated smooth fields.
+"""`isotach.SOM` beside XPySom, MiniSom and torchsom, on two kinds of simulated fields.
 
 python benchmarks/som.py
 
@@ -14,6 +14,7 @@ from torchsom import SOM as TorchSOM
 from xpysom import XPySom
 
 import isotach
+from isotach.data.simulated.atmosphere import cached_atmosphere
 
 EPOCHS = 20
 
@@ -47,18 +48,27 @@ def torchsom(x, side):
     return som.weights.detach().cpu().numpy()
 
 
-# Samples, side of the map, and the peers. MiniSom takes one sample at a time: minutes at full size.
-CASES = [
-    (744, 8, (xpysom, torchsom, minisom)),
-    (7_440, 20, (xpysom, torchsom)),
-    (74_400, 20, (xpysom,)),
-]
-
-
-def fields(count):
+def smooth_noise(count):
     noise = np.random.default_rng(0).standard_normal((count, 6, 17, 17), np.float32)
     smooth = gaussian_filter(noise, (0, 2, 3, 3))
     return (smooth / smooth.std() + 0.2 * noise).reshape(count, -1)
+
+
+def pressure(count):
+    """Of the quasi-geostrophic atmosphere, which played no part in choosing any setting."""
+    maps = isotach.open_fields(cached_atmosphere(1461)).msl.values[:count].astype(np.float32)
+    anomalies = (maps - maps.mean(0)).reshape(count, -1)
+    return anomalies / anomalies.std()
+
+
+# Fields, samples, the side of the map, and the peers. MiniSom would take minutes at full size.
+CASES = [
+    (smooth_noise, 744, 8, (xpysom, torchsom, minisom)),
+    (smooth_noise, 7_440, 20, (xpysom, torchsom)),
+    (smooth_noise, 74_400, 20, (xpysom,)),
+    (pressure, 744, 8, (xpysom,)),
+    (pressure, 5_800, 20, (xpysom,)),
+]
 
 
 def errors(x, prototypes, side):
@@ -69,8 +79,8 @@ def errors(x, prototypes, side):
 
 
 def main():
-    print_header("samples", "map", "tool", "time", "ratio", "quantization", "topographic")
-    for count, side, peers in CASES:
+    print_header("fields", "samples", "map", "tool", "time", "ratio", "quantization", "topographic")
+    for fields, count, side, peers in CASES:
         x, own = fields(count), None
         for tool in (ours, *peers):
             repeats = 1 if count > 10_000 or tool in (torchsom, minisom) else 3
@@ -78,8 +88,9 @@ def main():
             own = own or seconds
             quantization, topographic = errors(x, prototypes, side)
             print(
-                f"| {count:,} | {side}×{side} | {tool.__name__} | {seconds:.3g} s "
-                f"| {seconds / own:.1f}× | {quantization:.2f} | {topographic:.3f} |",
+                f"| {fields.__name__} | {count:,} | {side}×{side} | {tool.__name__} "
+                f"| {seconds:.3g} s | {seconds / own:.1f}× "
+                f"| {quantization:.2f} | {topographic:.3f} |",
                 flush=True,
             )
 

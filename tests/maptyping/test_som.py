@@ -36,10 +36,10 @@ def test_training_matches_the_textbook_in_chunks(topology, toroidal, device, mon
 
 @pytest.mark.parametrize("decay", [0, 1])
 def test_the_fast_search_gives_as_good_a_map(decay, monkeypatch):
-    samples = np.random.default_rng(0).normal(size=(1500, 150)) / np.arange(1, 151) ** decay
-    exact = isotach.SOM(14, 14).fit(samples)
-    monkeypatch.setattr("isotach.maptyping.search.SMALLEST_ROUGH_SEARCH", 0)
+    samples = np.random.default_rng(0).normal(size=(1500, 300)) / np.arange(1, 301) ** decay
     fast = isotach.SOM(14, 14).fit(samples)
+    monkeypatch.setattr("isotach.maptyping.som.SMALLEST_ROUGH_FIT", np.inf)
+    exact = isotach.SOM(14, 14).fit(samples)
     assert not np.array_equal(fast.prototypes, exact.prototypes)
     assert fast.quantization_error(samples) < 1.005 * exact.quantization_error(samples)
     assert fast.topographic_error(samples) < exact.topographic_error(samples) + 0.03

@@ -15,8 +15,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from isotach.errors import InputError, require_choice, require_count, require_positive
-from isotach.maptyping.search import SCORES_AT_ONCE, RoughSearch, leading_columns, nearest
+from isotach.maptyping.search import SCORES_AT_ONCE, leading_columns, nearest, rounded
 from isotach.nn.lattice import Lattice
+
+# A smooth map spans few dimensions. So on large inputs all epochs but the last few run on the
+# leading principal components, and winners are found in bfloat16: a near miss does no harm, since
+# the neighbourhood blurs it.
+SMALLEST_ROUGH_FIT = 5 * 10**7  # samples × neurons × features
+FULL_EPOCHS = 2
+SAMPLES_FOR_COMPONENTS = 2048
 
 
 class SOM:
@@ -64,27 +71,36 @@ class SOM:
             raise InputError("The samples have missing or infinite values.")
         x = (x - self._mean).float()
         generator = torch.Generator().manual_seed(self.seed)
-        prototypes = self._first_prototypes(x, generator)
+        rank = 32 + len(self.lattice) // 4
+        is_large = x.numel() * len(self.lattice) > SMALLEST_ROUGH_FIT
+        if not is_large or x.shape[1] < 2 * rank or len(self.sigmas) <= 2 * FULL_EPOCHS:
+            first = nearest(x, self._first_prototypes(x, generator))[:, 0]
+            self._prototypes = self._epochs(x, x, first, self.sigmas)
+            return self
+        rough = rounded(x)
+        drawn = torch.randperm(len(x), generator=generator)[:SAMPLES_FOR_COMPONENTS]
+        scores = rough @ leading_columns(rough[drawn].T, rank, generator)
+        few = scores.float()
+        first = nearest(scores, self._first_prototypes(few, generator))[:, 0]
+        prototypes = self._epochs(few, scores, first, self.sigmas[:-FULL_EPOCHS])
+        winners = nearest(scores, prototypes)[:, 0]
+        self._prototypes = self._epochs(x, rough, winners, self.sigmas[-FULL_EPOCHS:])
+        return self
+
+    def _epochs(self, x: Tensor, searched: Tensor, winners: Tensor, sigmas: list[float]) -> Tensor:
+        """The prototypes after an epoch for each σ, from the winners of the first."""
         distances = self.lattice.squared_distances.to(x)
-        sums, winners = torch.zeros_like(prototypes), None
-        search = RoughSearch(x, generator) if RoughSearch.pays(x, prototypes) else None
-        for epoch, sigma in enumerate(self.sigmas):
-            previous = winners
-            if search and 0 < epoch < len(self.sigmas) - 1:
-                winners = search.winners(prototypes, self.sigmas[epoch - 1])
-            else:
-                winners = nearest(x, prototypes)[:, 0]
-            if previous is None:
-                sums.index_add_(0, winners, x)
-            else:
-                _move(sums, x, previous, winners)
-            hits = torch.bincount(winners, minlength=len(prototypes))
+        sums = x.new_zeros(len(distances), x.shape[1]).index_add_(0, winners, x)
+        for epoch, sigma in enumerate(sigmas, 1):
+            hits = torch.bincount(winners, minlength=len(distances))
             # A softmax is h over its row sum, and cannot underflow far from every hit.
             shares = (distances / (-2 * sigma**2) + hits.log()).softmax(1)
             shares = torch.where(shares > 1e-12, shares / hits.clamp(min=1), 0)
             prototypes = shares @ sums
-        self._prototypes = prototypes
-        return self
+            if epoch < len(sigmas):
+                previous, winners = winners, nearest(searched, prototypes)[:, 0]
+                _move(sums, x, previous, winners)
+        return prototypes
 
     @property
     def prototypes(self) -> Any:

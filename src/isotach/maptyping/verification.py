@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,16 +68,17 @@ class Verification:
 
     def scores(self, own_scores: Sequence[Score] = ()) -> pd.DataFrame:
         rows: list[dict[str, object]] = []
-        against = self.probabilities["climatology"], self.observed, [x.name for x in self.events]
+        against = self.probabilities["climatology"], self.observed
+        names = [event.name for event in self.events]
         for age, probabilities in {np.nan: self.probabilities, **self.with_reports}.items():
             for number, (name, probability) in enumerate(probabilities.items()):
-                keys = {
+                keys: dict[str, Any] = {
                     "model": name,
                     "baseline": number > 0,
                     "stage": "estimate",
                     "lead_hours": age,
                 }
-                rows += event_rows(probability, *against, own_scores, **keys)
+                rows += event_rows(probability, *against, names, own_scores, **keys)
         return scores_table(rows)
 
     def by_station(self, stations: list[str]) -> pd.DataFrame:
