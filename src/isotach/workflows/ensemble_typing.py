@@ -17,6 +17,7 @@ from isotach.data.stations.events import outcomes
 from isotach.data.stations.summary import open_reports
 from isotach.data.times import HOUR
 from isotach.data.translation import matches
+from isotach.errors import InputError
 from isotach.files import Source
 from isotach.geo.filling import fill_holes
 from isotach.geo.regrid import Regridder
@@ -32,6 +33,8 @@ class Typing:
     """A map-typing model, for fields in a forecast model's variables, units and grid."""
 
     def __init__(self, model: TypingModel, layout: Layout) -> None:
+        if not model.station_count:
+            raise InputError("These map types have no stations, so they give no warnings.")
         wanted = model.summary.layout
         empty = layout.to_dataset(np.zeros((1, *layout.shape), np.float32), "time", np.zeros(1))
         found = matches(wanted.channels, empty, wanted.level_attrs.get("units", ""))
