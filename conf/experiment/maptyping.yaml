@@ -1,7 +1,8 @@
 # @package _global_
 # Map types that turn pressure fields into the probabilities of station weather.
 # France (docs/results.md): Brier skill of at least 0.25, 0.05 and 0.015 for 1, 10 and 20 mm,
-# and 0.02 for 1 and 0.5 mi.
+# and 0.02 for 1 and 0.5 mi. With 'data.report_ages=[6]', 0.32 for 1 mm, 0.10 for 1 mi and 0.07
+# for 0.5 mi.
 defaults:
   - /domain: null
   - override /workflow: maptyping

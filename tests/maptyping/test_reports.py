@@ -41,6 +41,18 @@ def test_a_daily_total_is_not_known_until_its_day_ends():
     assert ages_and_values(latest)[1][:, 0, 0, 0].tolist() == [1, 2]
 
 
+def test_a_special_report_does_not_borrow_the_next_routine_ones_total():
+    times = pd.to_datetime(["2020-01-01T00:53", "2020-01-01T01:45", "2020-01-01T01:53"])
+    columns = {"precip_mm": [1, np.nan, 9], "precip_hours": 1, "visibility_m": 500}
+    reports, cutoff = (
+        pd.DataFrame({"station": "A", "time": times, **columns}),
+        to_seconds(times.values[[1]]),
+    )
+    predictors = PHENOMENA[0]._replace(hours=1), PHENOMENA[1]
+    latest = latest_reports(reports, ["A"], predictors, cutoff + 6 * HOUR, cutoff)
+    assert ages_and_values(latest)[1][0, 0, 0].tolist() == [1, 500]
+
+
 def test_reports_add_skill_that_fades_with_age(typed_runs):
     folder = typed_runs("soft_som")
     scores = pd.read_csv(folder / "scores.csv").query("metric == 'bss' and event == 'cold'")

@@ -163,12 +163,12 @@ def _fitted_baselines(
     builders = {name: BASELINES[name] for name in np.ravel(names)} | {"climatology": Climatology}
     builders |= {"persistence": Persistence} if data.report_ages else {}
     summary = replace(data.summary, report_ages=[])  # they share the model's network of reports
-    options, fitted = {**(trainer or {}), "limit_val_batches": 0}, {}
+    fitted = {}
     for name, build in tracked(list(builders.items()), "Baselines"):
         torch.manual_seed(seed)
         baseline = build(summary)
         baseline.chooses_flags = False
-        fitted[name] = _fitted(baseline, data, period, options, run, f"baseline {name}")
+        fitted[name] = _fitted(baseline, data, period, trainer, run, f"baseline {name}")
     return fitted
 
 

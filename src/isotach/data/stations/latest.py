@@ -38,6 +38,8 @@ def latest_reports(
     result = np.full((*times.shape, len(stations), 1 + LAGS * len(predictors)), np.nan, np.float32)
     for k, series in Series.of(reports, stations):
         columns = np.stack([series.until(one, series.times) for one in predictors])
+        # A total must not be borrowed from a report that comes a few minutes later.
+        columns[np.isnan([series.column(one.column) for one in predictors])] = np.nan
         reported = series.times[np.isfinite(columns).any(0)]
         latest = _last(reported, reported, known_until, known_until - times + OLDEST_HOURS * HOUR)
         lags = [latest - hours * HOUR for hours in LAG_HOURS] + [latest - (latest - times) % DAY]
