@@ -122,7 +122,7 @@ def amount(value: float, phenomenon: Phenomenon) -> str:
         return f"{value / MILE:.3g} mi"
     spoken = {"K": (value - 273.15, "°C"), "Pa": (value / 100, "hPa")}
     value, units = spoken.get(phenomenon.units, (value, phenomenon.units))
-    return f"{round(value, 2) + 0:.5g} {units}".strip()
+    return f"{round(value, 1 if units == 'mm' else 2) + 0:.5g} {units}".strip()
 
 
 def _parsed(name: str, settings: Any, precip_hours: float) -> tuple[Phenomenon, Event]:

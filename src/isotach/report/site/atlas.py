@@ -42,6 +42,7 @@ def atlas_page(model: TypingModel, links: dict[str, str]) -> str:
         places=Places(charts, summary.stations) if regions else None,
         points=charts.project(summary.stations["lat"], summary.stations["lon"]).round().tolist(),
         seasons=SEASONS,
+        fewest=FEWEST_CASES,
         say=wording,
     )
 

@@ -13,6 +13,7 @@ LETTER_WIDTH = 0.68  # of capitals in a wide font
 # Around a symbol, nearest first: below, above, right, left, and then the corners.
 DIRECTIONS = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 GAPS = np.arange(0.85, 14, 1.1)
+LINE_SHARES, LINE_HALF = np.linspace(0.1, 0.95, 8), np.array([0.05, 0.05])
 
 
 class Places:
@@ -42,16 +43,25 @@ class Places:
                 (self.points[k] + offsets).clip(half, self.size - half),
                 np.array(boxes),
             )
-            overlaps = (half + taken[:, 2:] - abs(centres[:, None] - taken[:, :2])).clip(min=0)
-            covered = overlaps.prod(-1).sum(1)
-            if covered.min() == 0 or k in must:
-                centre = centres[best := covered.argmin()]
-                boxes.append((*centre, *half))
-                edge = self.points[k].clip(centre - half, centre + half)
-                far = best >= len(DIRECTIONS) // 2  # it needs a line to its symbol
-                labels[k] = {
-                    "text": self.names[k],
-                    "centre": centre.round(2),
-                    "edge": edge.round(2) if far else None,
-                }
+            edges = self.points[k].clip(centres - half, centres + half)
+            # A far name needs a line to its symbol, which should cross no other name or symbol.
+            lines = self.points[k] + LINE_SHARES[:, None, None] * (edges - self.points[k])
+            others = taken[(taken[:, :2] != self.points[k]).any(1)]
+            crossed = (_covered(lines, LINE_HALF, others) > 0).any(0)
+            covered = _covered(centres, half, taken)
+            best = int((100 * covered + crossed).argmin())
+            if covered[best] == 0 or k in must:
+                far = best >= len(DIRECTIONS) // 2
+                boxes += [
+                    (*centres[best], *half),
+                    *((*x, *LINE_HALF) for x in lines[:, best] if far),
+                ]
+                labels[k] = {"text": self.names[k], "centre": centres[best].round(2)}
+                labels[k]["edge"] = edges[best].round(2) if far else None
         return labels
+
+
+def _covered(centres: np.ndarray, half: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The area by which a box at each centre overlaps the others."""
+    overlaps = half + boxes[:, 2:] - abs(centres[..., None, :] - boxes[:, :2])
+    return overlaps.clip(min=0).prod(-1).sum(-1)
