@@ -36,21 +36,21 @@ def test_the_gradient_distance_follows_its_formula():
 def test_scores_follow_from_the_probabilities(typed, station_files):
     reports = pd.read_parquet(station_files / "reports.parquet")
     reports = reports[reports.time.dt.hour % 12 == 0].assign(
-        seen=lambda r: r.visibility_m <= 1609.344
+        outcome=lambda r: r.visibility_m <= 1609.344
     )
-    said = pd.read_csv(typed / "probabilities.csv", parse_dates=["time"])
-    test = said.query("event == 'visibility_subsevere'").merge(reports, on=["time", "station"])
+    forecast = pd.read_csv(typed / "probabilities.csv", parse_dates=["time"])
+    test = forecast.query("event == 'visibility_subsevere'").merge(reports, on=["time", "station"])
     past = reports[reports.time < test.time.min()]
-    normal = past.groupby(["station", past.time.dt.month]).seen.mean()
-    reference = normal[list(zip(test.station, test.time.dt.month, strict=True))].to_numpy()
-    own, theirs = (((p - test.seen) ** 2).mean() for p in (test.probability, reference))
+    climatology = past.groupby(["station", past.time.dt.month]).outcome.mean()
+    reference = climatology[list(zip(test.station, test.time.dt.month, strict=True))].to_numpy()
+    own, theirs = (((p - test.outcome) ** 2).mean() for p in (test.probability, reference))
     scores = fields_alone(typed).loc[typed.name, "visibility_subsevere"]
     assert scores["brier"] == pytest.approx(own, rel=1e-4)
     assert scores["bss"] == pytest.approx(1 - own / theirs, abs=1e-4)
     flags = pd.read_csv(typed / "flags.csv", index_col="event").loc["visibility_subsevere"]
     raised = test.probability >= flags.threshold
-    assert flags.hit_rate == pytest.approx(raised[test.seen].mean(), abs=0.01)
-    assert flags.false_alarm_ratio == pytest.approx(1 - test.seen[raised].mean(), abs=0.01)
+    assert flags.hit_rate == pytest.approx(raised[test.outcome].mean(), abs=0.01)
+    assert flags.false_alarm_ratio == pytest.approx(1 - test.outcome[raised].mean(), abs=0.01)
 
 
 @pytest.mark.parametrize("name", ["soft_som", "batch_som"])
