@@ -153,3 +153,14 @@ def test_a_checkpoint_never_names_code_to_run(tmp_path):
     torch.save({"format_version": 99}, tmp_path / "newer.ckpt")
     with pytest.raises(InputError, match="Upgrade"):
         isotach.load(tmp_path / "newer.ckpt")
+
+
+def test_a_forecast_from_a_360_day_file_keeps_its_dates(trained, tmp_path):
+    times = xr.date_range("2001-02-20", periods=80, freq="6h", calendar="360_day")
+    waves().assign_coords(time=times).to_netcdf(tmp_path / "f.nc")
+    settings = f"input={tmp_path}/f.nc", "start=2001-02-29T18", "lead_hours=12"
+    run("predict", f"ckpt={trained}", *settings, f"out={tmp_path}/p")
+    result = xr.load_dataset(tmp_path / "p/forecast.nc")
+    assert list(result.time.values) == list(times[40:42]) and result.reference_time == times[39]
+    expected = forecast(isotach.load(trained), waves().isel(time=[38, 39]), lead_hours=12)
+    np.testing.assert_allclose(result.msl, expected.msl)

@@ -87,3 +87,11 @@ def test_retrieved_fields_become_observations_that_lower_the_error(storm_runs, t
         ):
             errors.append(float(((ensemble.u10.mean("member") - on_grid(test).u10[k]) ** 2).mean()))
     assert np.mean(after) < 0.9 * np.mean(before)
+
+
+def test_data_settings_apply_to_the_simulated_atmosphere(tmp_path):
+    with pytest.raises(SystemExit, match="No variable 'gh'"):
+        run("evaluate", "experiment=warnings", "data.variables=[msl]", f"out={tmp_path}/a")
+    with pytest.raises(SystemExit, match="does not lie within the data"):
+        run("evaluate", "experiment=warnings", "data.test_from=1950-01-01", f"out={tmp_path}/a")
+    assert not (tmp_path / "a").exists()

@@ -95,7 +95,10 @@ class Experiment:
             typical = self.reported.table.groupby("channel")["error"].median()
             return {int(channel): error for channel, error in typical.items() if channel >= 0}
         errors = self.network.errors(self.data.layout, model.summary.scaling.std)
-        return {k: error for k, error in errors.items() if model.summary.state.roles[k] != FORCING}
+        errors = {k: x for k, x in errors.items() if model.summary.state.roles[k] != FORCING}
+        if not errors:
+            raise InputError("observations.variables names only forcing, which is not analysed.")
+        return errors
 
     def site_count(self) -> int:
         if self.reported is not None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from isotach.cli.launch import launch
 from isotach.errors import InputError
-from isotach.files import write_text
+from isotach.files import require_absent, write_text
 from isotach.report.page import Report
 
+TITLE = "Isotach demo"
 # Each job's folder: its title, its command and its settings.
 JOBS = {
     "forecast": (
@@ -46,6 +47,9 @@ def demo(settings: list[str]) -> None:
             raise InputError(
                 f"No setting {name!r}. Available: out, seed, overwrite, resume, trainer.*."
             )
+    index = out / "index.html"
+    if index.exists() and TITLE.encode() not in index.read_bytes():
+        require_absent(out, [index.name])
     needs = {
         "assimilate": [f"ckpt={out / 'forecast'}"],
         "warnings": [f"typing={out / 'maptyping'}"],
@@ -57,5 +61,5 @@ def demo(settings: list[str]) -> None:
         )
     links = {title: f"{job}/report.html" for job, (title, *_) in JOBS.items()}
     links["The forecasters' site"] = "warnings/site/index.html"
-    write_text(out / "index.html", Report("Isotach demo", True, {}, links=links).html())
+    write_text(index, Report(TITLE, True, {}, links=links).html())
     print(f"\nAll reports: {out.resolve() / 'index.html'}")

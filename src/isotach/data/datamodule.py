@@ -273,11 +273,15 @@ class FieldsDataModule(DataModule[DataSummary]):
     def _for_model(self, name: str, otherwise: Any) -> Any:
         return getattr(self.trainer and self.trainer.lightning_module, name, otherwise)
 
+    @property
+    def _window(self) -> int:
+        return max(self.window or 0, self._for_model("window", self.window or 2))
+
     def _loading(self) -> dict[str, Any]:
         return self.loader_options(self.served.record.in_memory is not None)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        windows = self.served.windows("train", self._for_model("window", self.window or 2))
+        windows = self.served.windows("train", self._window)
         if self.same_hour_batches:
             return windows.loader(
                 batch_sampler=SameHourBatches(windows, self.batch_size), **self._loading()
@@ -285,7 +289,7 @@ class FieldsDataModule(DataModule[DataSummary]):
         return windows.shuffled(self.batch_size, self.epoch_batches, **self._loading())
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        windows = self.served.windows("val", self._for_model("window", self.window or 2))
+        windows = self.served.windows("val", self._window)
         if self.epoch_batches:
             # Short epochs get a short validation. Even spacing could lock onto one time of day.
             order = np.random.default_rng(0).permutation(len(windows))

@@ -73,7 +73,7 @@ class ThesisForecaster(TransitionModel):
 
     def errors(self, batch: Batch) -> Iterator[tuple[int, Tensor]]:
         """The mean squared error of each sample, for each network that is still learning."""
-        now, then = ((batch.fields - self.mean) / self.std).unbind(1)
+        now, then = ((batch.fields[:, :2] - self.mean) / self.std).unbind(1)
         now, scored = fill_holes(now), (self.constraints.loss_weights > 0) & then.isfinite()
         for number, samples, channel in self.assignments(batch.times[:, 0]):
             if self.is_learning(number):

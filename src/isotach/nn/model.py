@@ -194,7 +194,8 @@ class Model(LightningModule):
                 )
             self.best, self.finished = BestWeights(), False
             self.epoch_seed = int(torch.randint(2**31, ()))
-            self.train()  # a loaded model is in eval mode, and Lightning would leave it so
+            if not self.training:  # as a loaded model is, and Lightning would leave it so
+                self.train()
 
     def on_train_epoch_start(self) -> None:
         # Seeded from its number, an epoch of a resumed run draws what an unbroken run draws.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -34,6 +35,15 @@ def panels(rows: int, columns: int, height: float = 2.6) -> tuple[Figure, np.nda
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
     return figure, axes
+
+
+def lead_curves(panel: Axes, scores: pd.DataFrame, title: str) -> None:
+    """One score against the lead, with a curve and its interval for each model."""
+    for colour, (name, curve) in zip(COLOURS, scores.groupby("model", sort=False), strict=False):
+        panel.plot(curve.lead_hours, curve.value, ".-", color=colour, label=plain(name))
+        panel.fill_between(curve.lead_hours, curve.low, curve.high, color=colour, alpha=0.15, lw=0)
+    panel.set_title(plain(title), size=10, y=1.0)
+    panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 1.2, 2.4, 3, 6, 10]))
 
 
 def loss_curves(losses: pd.DataFrame) -> Figure:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from isotach.data.datamodule import FieldsDataModule
@@ -13,7 +12,7 @@ from isotach.data.layout import Layout
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.state import FORCING
 from isotach.data.times import HOUR, date_text
-from isotach.report.curves import COLOURS, MOST_CHANNELS, loss_curves, panels, plain
+from isotach.report.curves import MOST_CHANNELS, lead_curves, loss_curves, panels
 from isotach.report.maps import map_rows
 from isotach.report.page import Report
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
@@ -83,8 +82,8 @@ def prediction_report(forecast: xr.Dataset) -> Report:
     return report
 
 
-def _spread_out(leads: Collection[float], usual: tuple[float, ...]) -> list[float]:
-    return sorted({min(leads), max(leads), *(lead for lead in usual if lead in leads)})
+def _spread_out(leads: Collection[float], wanted: tuple[float, ...]) -> list[float]:
+    return sorted({min(leads), max(leads), *(lead for lead in wanted if lead in leads)})
 
 
 def _scores_by_lead(scores: pd.DataFrame, labels: list[str]) -> Figure:
@@ -92,16 +91,9 @@ def _scores_by_lead(scores: pd.DataFrame, labels: list[str]) -> Figure:
     for label, row in zip(labels, axes, strict=True):
         for metric, panel in zip(METRICS, row, strict=True):
             own = scores[(scores.variable == label) & (scores.metric == metric)]
-            for colour, (name, curve) in zip(
-                COLOURS, own.groupby("model", sort=False), strict=False
-            ):
-                panel.plot(curve.lead_hours, curve.value, ".-", color=colour, label=name)
-                panel.fill_between(
-                    curve.lead_hours, curve.low, curve.high, color=colour, alpha=0.15, lw=0
-                )
-            title = with_units(f"{METRIC_TITLES[metric]} of {label}", own.units.iloc[0])
-            panel.set_title(plain(title), size=10, y=1.0)
-            panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 1.2, 2.4, 3, 6, 10]))
+            lead_curves(
+                panel, own, with_units(f"{METRIC_TITLES[metric]} of {label}", own.units.iloc[0])
+            )
     for panel in axes[-1]:
         panel.set_xlabel("lead (h)")
     axes[0, 0].legend(frameon=False, fontsize=9)

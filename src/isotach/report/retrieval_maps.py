@@ -65,7 +65,7 @@ def _speed(summary: PairSummary, fields: np.ndarray) -> np.ndarray:
 
 def _side_by_side(given: Maps, maps: Maps, names: list[str]) -> list[Maps]:
     def each(kind: str) -> Maps:
-        return {name: maps[name] for rival in names if (name := f"{rival} {kind}") in maps}
+        return {name: maps[name] for model in names if (name := f"{model} {kind}") in maps}
 
     first = {"truth": maps["truth"]} | {name: maps[name] for name in names}
     second = given | {f"{name} error": maps[name] - maps["truth"] for name in names}

@@ -22,7 +22,7 @@ SAVING_SHARE = 0.02  # of the running time
 
 
 class _Keeper(Callback):
-    """Saves at the first chance, and then as often as costs little.
+    """Saves after the first epoch or cycle, and then as often as costs little.
 
     A ModelCheckpoint saves at fixed intervals, and never between the batches of a test.
     """

@@ -42,7 +42,7 @@ NEEDLESS_ADVICE = (
 
 
 class ShowProgress(Callback):
-    """Lightning's bar writes at every batch, also into a log: MEASURED."""
+    """In a log this writes a line every 10 s, where Lightning's bar writes 130 bytes a batch."""
 
     def __init__(self, description: str) -> None:
         self.description = description

@@ -75,6 +75,8 @@ def chain(
         data.path, data.epoch_batches = cached_atmosphere(SIMULATED_DAYS), data.epoch_batches or 100
         data.variables = data.variables or (None if ckpt else stations.variables)
         weather = stations.reports
+        if ckpt is None and typing is None:  # too small a box or too few variables fail now
+            Typing(SoftSOMTyping(stations.summary), data.layout)
         small = SMALL_TRAINING | dict(trainer or {})
         ckpt = ckpt or _small_forecaster(data, run, small)
         typing = typing or _small_typing(stations, run, small, seed)

@@ -51,10 +51,10 @@ def fetch(
             f"source={source} comes in whole files. Use data.levels and data.box later."
         )
     else:
-        archive, usual = (
+        archive, home = (
             (archives.asos, archives.IEM) if source == "asos" else (archives.ncep2, archives.PSL)
         )
-        files = archive(url or usual, folder, pd.period_range(first, last, freq="Y"), names)
+        files = archive(url or home, folder, pd.period_range(first, last, freq="Y"), names)
     fetched = list(files)
     print(*fetched, sep="\n")
     return fetched

@@ -71,11 +71,11 @@ def require_one_period(table: pd.DataFrame, step: int) -> None:
     if not gaps.size:
         return
     last = cycles[gaps.argmax()]
-    usual, later = (
+    interval, later = (
         np.median(np.append(np.delete(gaps, gaps.argmax()), step)),
         (table.cycle > last).mean(),
     )
-    if gaps.max() > max(LONGEST_SILENCE * usual, 30 * DAY) and not 0.25 < later < 0.75:
+    if gaps.max() > max(LONGEST_SILENCE * interval, 30 * DAY) and not 0.25 < later < 0.75:
         strays = table[(table.cycle > last) == (later < 0.5)]
         raise InputError(
             f"{len(strays)} of the observations, as that of {strays['variable'].iloc[0]} on "

@@ -72,11 +72,11 @@ def _fits(variable: xr.Variable, axis: str) -> bool:
 def with_one_axis_each(fields: xr.Dataset) -> list[xr.Dataset]:
     """Split a file whose variables differ in their time, level or latitude dimension."""
     groups = defaultdict(list)
-    rivals = [
+    claims = [
         [k for k in fields.dims if k in fields.coords and _fits(fields.variables[k], axis)]
         for axis in ("time", "level", "lat", "lon")
     ]
-    contested = {dim for dims in rivals if len(dims) > 1 for dim in dims}
+    contested = {dim for dims in claims if len(dims) > 1 for dim in dims}
     maps = {name: x for name, x in fields.data_vars.items() if x.ndim > 1 and "bnds" not in x.dims}
     for name, field in maps.items():
         groups[frozenset(contested & set(field.dims))].append(name)

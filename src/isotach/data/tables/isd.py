@@ -52,12 +52,14 @@ def _rain(table: Table) -> Columns:
 
 def _weather(table: Table, station: pd.Series, visibility: np.ndarray) -> Columns:
     """WMO tables 4677 and 4680. At a station that reports weather, no entry means none."""
-    seen, sensed = (np.array([_part(table, k, 0, 1, -1) for k in x]) for x in (BY_HAND, AUTOMATIC))
-    coded = np.isfinite(seen).any(0) | np.isfinite(sensed).any(0)
+    observed, sensed = (
+        np.array([_part(table, k, 0, 1, -1) for k in x]) for x in (BY_HAND, AUTOMATIC)
+    )
+    coded = np.isfinite(observed).any(0) | np.isfinite(sensed).any(0)
     reports_weather = pd.Series(coded).groupby(station.to_numpy()).transform("any").to_numpy()
     known = coded | (np.isfinite(visibility) & reports_weather)
-    falling = (seen >= 50).any(0) | np.isin(sensed, [*range(40, 90), 92, 93, 95, 96]).any(0)
-    drizzle = np.isin(seen, (56, 57)).any(0) | np.isin(sensed, (54, 55, 56)).any(0)
+    falling = (observed >= 50).any(0) | np.isin(sensed, [*range(40, 90), 92, 93, 95, 96]).any(0)
+    drizzle = np.isin(observed, (56, 57)).any(0) | np.isin(sensed, (54, 55, 56)).any(0)
     flags = {"precipitating": falling, "freezing_drizzle": drizzle}
     return {name: np.where(known, values, np.nan) for name, values in flags.items()}
 
