@@ -16,6 +16,10 @@ class DivergenceError(RuntimeError):
     """Training, a forecast or a filter left the range of meaningful numbers."""
 
 
+class MissingVariableError(InputError):
+    """The data lacks a variable that a model needs."""
+
+
 class AlreadyFinishedError(InputError):
     """`resume=true` met a finished run of the same settings and data."""
 

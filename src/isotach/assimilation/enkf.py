@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from isotach.assimilation.covariances.sample import anomalies  # noqa: F401
 from isotach.assimilation.localization import Localization
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.updates.banded import solve_banded

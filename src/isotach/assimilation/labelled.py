@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from isotach.assimilation.enkf import anomalies, denkf_update, enkf_update
+from isotach.assimilation.covariances.sample import anomalies
+from isotach.assimilation.enkf import denkf_update, enkf_update
 from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
 from isotach.assimilation.observations.operators import Operator, Operators
 from isotach.assimilation.observations.table import (

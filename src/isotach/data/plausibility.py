@@ -72,8 +72,13 @@ def physical_limits(channel: Channel, mean: float, std: float) -> tuple[float, f
     return -np.inf, np.inf
 
 
-def is_fill_value(value: float) -> bool:
-    return bool(FILL_VALUE.fullmatch(f"{abs(value):.7g}"))
+def fill_values(values: np.ndarray) -> list[float]:
+    """Extremes such as −9999. A visibility of 9999 m is none, for it lies beside the others."""
+    extremes = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    if not (fills := [x for x in extremes if FILL_VALUE.fullmatch(f"{abs(x):.7g}")]):
+        return []
+    rest = values[np.isfinite(values) & ~np.isin(values, fills)].astype(float)
+    return [x for x in fills if not rest.size or abs(rest - x).min() > np.ptp(rest)]
 
 
 def _implausible(
@@ -87,11 +92,8 @@ def _implausible(
         "That is likely a fill value, or damage. Make it NaN, or name it in the attribute "
         "_FillValue."
     )
-    if fills := [value for value in extremes if is_fill_value(value)]:
-        rest = values[np.isfinite(values) & ~np.isin(values, fills)].astype(float)
-        for fill in fills:  # a visibility of 9999 m is none, for it lies beside the others
-            if not rest.size or abs(rest - fill).min() > np.ptp(rest) or np.isinf(fill):
-                return fill, undeclared
+    if fills := fill_values(values):
+        return fills[0], undeclared
     drawn = np.random.default_rng(0).integers(values.size, size=SAMPLE)
     sample = values.flat[drawn] if values.size > SAMPLE else values.ravel()
     sample = np.append(sample[~np.isnan(sample)], extremes)

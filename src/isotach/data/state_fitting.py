@@ -98,10 +98,8 @@ def stated_bounds(
     for name, pair in bounds.items():
         try:
             low, high = pair
-            low, high = (
-                float(-math.inf if low is None else low),
-                float(math.inf if high is None else high),
-            )
+            low = float(-math.inf if low is None else low)
+            high = float(math.inf if high is None else high)
         except (TypeError, ValueError):
             low = high = math.nan
         if not low < high:

@@ -71,10 +71,8 @@ class DataSummary:
     def require_unseen(self, times: np.ndarray, simulated: bool, period: str = "test") -> None:
         """Refuse to score times that the model was fitted on or, for a test, selected on."""
         for used in [*self.earlier, vars(self)]:
-            first, last = (
-                used["periods"]["train"][0],
-                used["periods"]["val" if period == "test" else "train"][1],
-            )
+            first = used["periods"]["train"][0]
+            last = used["periods"]["val" if period == "test" else "train"][1]
             if simulated == used["simulated"] and times[0] <= last and times[-1] >= first:
                 raise InputError(
                     f"The {PERIOD_NAMES[period]} period, {span_text(times)}, overlaps the model's "

@@ -13,7 +13,7 @@ from isotach.data.grids.lazy import computed
 from isotach.data.grids.totals import WINDOW, window_of
 from isotach.data.layout import Channel, Layout, kept_attributes, levels_of
 from isotach.data.meaning import conversion, quantity
-from isotach.errors import InputError, listing
+from isotach.errors import InputError, MissingVariableError, listing
 
 
 class Match(NamedTuple):
@@ -60,7 +60,7 @@ def name_in(fields: xr.Dataset, channel: Channel) -> str:
     if len(alike) > 1:
         raise InputError(f"The model's {own} could be any of {listing(alike)}. Keep one of them.")
     if not alike:
-        raise InputError(
+        raise MissingVariableError(
             left_out(fields).get(own)
             or f"No variable {own!r}, which the model needs. Available: {listing(gridded)}."
         )

@@ -15,9 +15,10 @@ from isotach.data.state import DIAGNOSTIC, FORCING, PROGNOSTIC, Constraints
 from isotach.data.summary import DataSummary
 from isotach.data.times import date_text
 from isotach.data.translation import in_terms_of, matches
-from isotach.errors import InputError, listing
+from isotach.errors import InputError, MissingVariableError
 from isotach.files import Source
 from isotach.geo.regrid import Regridder
+from isotach.progress import say
 
 
 class Boundary:
@@ -35,14 +36,14 @@ class Boundary:
     ) -> None:
         layout, state = summary.layout, summary.state
         roles = (FORCING, PROGNOSTIC) if state.boundary_cells else (FORCING,)
-        other, rules = (
-            None if source is None else as_fields(source),
-            Constraints(state, layout.grid),
-        )
+        other = None if source is None else as_fields(source)
+        rules = Constraints(state, layout.grid)
         self.times, self.fields = times, torch.full((len(times), *layout.shape), torch.nan)
         for k in (k for k, role in enumerate(state.roles) if role in roles):
             one = Layout((layout.channels[k],), layout.grid, layout.level_attrs)
             fields = other if other is not None and _holds(other, one) else own
+            if other is not None and fields is own:
+                say(f"The boundary has no {one.labels[0]}, so that comes from the input.")
             self.fields[:, k] = _read(
                 fields, one, times, summary.scaling.mean[k], summary.scaling.std[k]
             )
@@ -57,7 +58,7 @@ def _read(fields: xr.Dataset, layout: Layout, times: np.ndarray, mean: float, st
     held = record_times(fields)
     if (lacking := np.setdiff1d(times, held)).size:
         raise InputError(
-            f"The model needs {listing(layout.labels)} on {date_text(lacking[0])} as its forcing "
+            f"The model needs {layout.labels[0]} on {date_text(lacking[0])} as its forcing "
             "or its rim. Give boundary= with every time of the forecast, or a shorter lead_hours."
         )
     if "member" in fields.dims:
@@ -79,10 +80,8 @@ def _read(fields: xr.Dataset, layout: Layout, times: np.ndarray, mean: float, st
 def _holds(fields: xr.Dataset, layout: Layout) -> bool:
     try:
         return bool(matches(layout.channels, fields, layout.level_attrs.get("units", "")))
-    except InputError as error:
-        if str(error).startswith("No variable"):
-            return False
-        raise
+    except MissingVariableError:
+        return False
 
 
 def with_placeholders(fields: xr.Dataset, summary: DataSummary) -> xr.Dataset:

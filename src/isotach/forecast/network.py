@@ -62,11 +62,9 @@ class NetworkForecaster(TransitionModel):
         require_positive("model.learning_rate", learning_rate)
         grid, state = summary.layout.grid, summary.state
         self.history, self.window = history, history + rollout_steps
-        self.rollout_steps, self.rollout_share, self.uses_bfloat16 = (
-            rollout_steps,
-            rollout_share,
-            bfloat16,
-        )
+        self.rollout_steps = rollout_steps
+        self.rollout_share = rollout_share
+        self.uses_bfloat16 = bfloat16
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.mirrors = mirror and abs(grid.lat[0] + grid.lat[-1]) < 1
         self.shown, self.predicted = state.without(DIAGNOSTIC), state.without(FORCING)
@@ -180,10 +178,8 @@ class NetworkForecaster(TransitionModel):
         """The network stands here by its name and its arguments."""
         settings = super().settings
         for name, build in self.code().items():
-            path, arguments = (
-                import_path(getattr(build, "func", build)),
-                getattr(build, "keywords", {}),
-            )
+            path = import_path(getattr(build, "func", build))
+            arguments = getattr(build, "keywords", {})
             settings[name] = {"class": path, "arguments": arguments}
         return settings
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
 from isotach.errors import InputError, require_count
-from isotach.nn.schedule import WARM_UP, share_done  # noqa: F401
 from isotach.precision import without_tf32
 
 
@@ -42,13 +41,6 @@ def require_widths(name: str, widths: object) -> None:
         raise InputError(f"{name} must be a list such as [32,48,64]; got {widths!r}.")
     for width in widths:
         require_count(f"Each of {name}", width)
-
-
-def set_learning_rates(optimizer: torch.optim.Optimizer, done: float, decay: float) -> None:
-    """Rise briefly, hold, and fall to zero over the last `decay` share of training."""
-    for group in optimizer.param_groups:
-        peak = group.setdefault("peak_lr", group["lr"])
-        group["lr"] = peak * max(0, min(done / WARM_UP + 0.01, 1, (1 - done) / decay))
 
 
 @dataclass

@@ -38,10 +38,8 @@ def forecast_report(
         lead=shown.lead_hours.map("{:g} h".format),
     )
     for metric in METRICS:
-        heading, rows = (
-            f"Area-weighted {METRIC_TITLES[metric]} by lead",
-            shown[shown.metric == metric],
-        )
+        heading = f"Area-weighted {METRIC_TITLES[metric]} by lead"
+        rows = shown[shown.metric == metric]
         report.tables.append(
             pivot(heading, rows, ["variable", "model"], "lead", in_terminal=metric == "rmse")
         )

@@ -24,6 +24,8 @@ FINGERPRINTS = {"data": "the data's values", "scored": "the data or observations
 
 
 class Claim:
+    """`stale` names the files of an earlier run, until this run's first result replaces them."""
+
     def __init__(self, path: Path, config: str, overwrite: bool, resume: bool) -> None:
         self.path, self.progress, self.config = path, path / "unfinished", config
         self.overwrite, self.resume = overwrite, resume and not overwrite
@@ -35,12 +37,8 @@ class Claim:
     def _look(self) -> None:
         self.earlier, self.interrupted = read_record(self.path), read_record(self.progress)
         listed = self.earlier.get("files") or (format1.files_of(self.path) if self.earlier else [])
-        inside = (
-            name
-            for name in listed
-            if (self.path / name).parent.resolve().is_relative_to(self.path.resolve())
-        )
-        self.stale = [name for name in inside if (self.path / name).is_file()]
+        files = {name: self.path / name for name in listed}
+        self.stale = [name for name, file in files.items() if file.is_file() and self._holds(file)]
         self.resumes = self.resume and bool(self.interrupted)
         self.is_finished = self.resume and REPORT in self.stale and not self.interrupted
 
@@ -59,6 +57,10 @@ class Claim:
                 "or add overwrite=true."
             )
 
+    def _holds(self, file: Path) -> bool:
+        """The list may be someone else's, and may name files outside the folder."""
+        return file.parent.resolve().is_relative_to(self.path.resolve())
+
     def _holds_results(self) -> bool:
         return bool(set(self.stale) - {CONFIG, RECORD, LOG})
 
@@ -67,10 +69,8 @@ class Claim:
         require_absent(self.path, (name for name in names if name not in own))
 
     def _require_same(self, fingerprints: dict[str, str]) -> None:
-        before, file = (
-            self.interrupted or self.earlier,
-            (self.progress if self.resumes else self.path) / CONFIG,
-        )
+        before = self.interrupted or self.earlier
+        file = (self.progress if self.resumes else self.path) / CONFIG
         if file.exists() and (changed := changed_settings(file.read_text("utf-8"), self.config)):
             difference = f"with another {listing(changed, 4)}"
         elif changed := changes_since(before.get("inputs", {})) or [
@@ -139,7 +139,8 @@ class Claim:
         """Record these files as the run's. Until it has a result, an earlier run's record stays."""
         own = [RECORD, *[CONFIG] * bool(self.config)]
         self.record["files"] = list(dict.fromkeys([*own, *self.record["files"], *names]))
-        for folder in [self.progress] * (not names) + [self.path] * (not self.stale):
+        folders = [] if self.stale else [self.path]
+        for folder in folders if names else [self.progress, *folders]:
             write_text(folder / RECORD, json.dumps(self.record, indent=2) + "\n")
             if self.config and not names:
                 write_text(folder / CONFIG, self.config)
@@ -167,9 +168,10 @@ class Claim:
         files, self.stale = [self.path / name for name in self.stale if name != but], []
         for file in files:
             file.unlink(missing_ok=True)
-        for folder in sorted(
-            {x for file in files for x in file.parents if self.path in x.parents}, reverse=True
-        ):
+        folders = {
+            folder for file in files for folder in file.parents if self.path in folder.parents
+        }
+        for folder in sorted(folders, reverse=True):
             with suppress(OSError):  # the user has put something there
                 folder.rmdir()
 

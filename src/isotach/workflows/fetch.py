@@ -41,10 +41,8 @@ def fetch(
         raise InputError(f"source={source} needs {kind}=[…].")
     names, folder = [str(name) for name in np.ravel(np.asarray(wanted))], Path(out).expanduser()
     if source in ERA5_STORES:
-        store, chosen = (
-            url or ERA5_STORES[source],
-            None if levels is None else np.ravel(np.asarray(levels)).tolist(),
-        )
+        store = url or ERA5_STORES[source]
+        chosen = None if levels is None else np.ravel(np.asarray(levels)).tolist()
         files = era5(store, folder, first, last, names, chosen, box, step_hours)
     elif levels is not None or box is not None:
         raise InputError(

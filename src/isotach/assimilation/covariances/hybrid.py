@@ -22,11 +22,9 @@ class HybridCovariance:
 
     def __call__(self, forecast: Tensor, background: Tensor, operators: Operators) -> Tensor:
         """Z, from the ensemble before and after model error was added."""
-        members, (samples, channels), layers = (
-            len(forecast),
-            self.static.shape[:2],
-            forecast.shape[1],
-        )
+        members = len(forecast)
+        samples, channels = self.static.shape[:2]
+        layers = forecast.shape[1]
         root = self.static.new_zeros(
             members + samples, layers + len(operators.functions), *forecast.shape[2:]
         )

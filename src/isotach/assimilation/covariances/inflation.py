@@ -73,10 +73,8 @@ class AdaptiveInflation:
         observed = observations.observe(ensemble)
         areas = self.area_weights.flatten().to(observed)
         weights = areas[observations.corners[:, 0] % len(areas)]
-        misses, variances = (
-            observations.values - observed.mean(0),
-            anomalies(observed).square().sum(0),
-        )
+        misses = observations.values - observed.mean(0)
+        variances = anomalies(observed).square().sum(0)
         terms = torch.stack([misses.square(), observations.errors.square(), variances, weights**0])
         sums = observed.new_zeros(4, self.channels).index_add(
             1, observations.channels, weights * terms

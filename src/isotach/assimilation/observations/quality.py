@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from isotach.data.meaning import conversion, quantity
-from isotach.data.plausibility import OTHER_CLIMATE, is_fill_value, physical_limits
+from isotach.data.plausibility import OTHER_CLIMATE, fill_values, physical_limits
 from isotach.data.record import Record
 from isotach.data.summary import DataSummary
 from isotach.data.times import DAY, date_text
@@ -23,24 +23,16 @@ def impossible(table: pd.DataFrame, trained_on: DataSummary) -> np.ndarray:
     found, scaling, state = np.zeros(len(table), bool), trained_on.scaling, trained_on.state
     for number, rows in table.groupby("channel").indices.items():
         values, k = table["value"].to_numpy()[rows], int(number)
-        fills = np.isin(values, [x for x in {values.min(), values.max()} if is_fill_value(x)])
-        if k < 0:  # of an operator, whose range is known only from the other values
-            rest = values[~fills]
-            found[rows] = (
-                fills
-                & bool(rest.size)
-                & (abs(values - np.median(values)) > 3 * np.ptp(rest if rest.size else 0))
-            )
+        fills = np.isin(values, fill_values(values))
+        if k < 0:  # of an operator, whose range is not known
+            found[rows] = fills
             continue
         channel, mean, std = trained_on.layout.channels[k], scaling.mean[k], scaling.std[k]
         low, high = physical_limits(channel, mean, std)
         low, high = max(low, state.low[k] - std), min(high, state.high[k] + std)
-        far = abs(values - mean) > OTHER_CLIMATE * std  # but a cloudburst is that far, too
-        found[rows] = (
-            (values < low)
-            | (values > high)
-            | far & (fills | (not state.bounded[k] and far.mean() > 0.5))
-        )
+        far = abs(values - mean) > OTHER_CLIMATE * std
+        is_other_climate = far.mean() > 0.5 and not state.bounded[k]  # a cloudburst is that far
+        found[rows] = (values < low) | (values > high) | far & (fills | is_other_climate)
         if found[rows].mean() > 0.5:
             raise InputError(
                 f"Most observations of {channel.label} are impossible: they are about "
@@ -71,10 +63,8 @@ def require_one_period(table: pd.DataFrame, step: int) -> None:
     if not gaps.size:
         return
     last = cycles[gaps.argmax()]
-    interval, later = (
-        np.median(np.append(np.delete(gaps, gaps.argmax()), step)),
-        (table.cycle > last).mean(),
-    )
+    interval = np.median(np.append(np.delete(gaps, gaps.argmax()), step))
+    later = (table.cycle > last).mean()
     if gaps.max() > max(LONGEST_SILENCE * interval, 30 * DAY) and not 0.25 < later < 0.75:
         strays = table[(table.cycle > last) == (later < 0.5)]
         raise InputError(

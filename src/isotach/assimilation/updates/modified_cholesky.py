@@ -28,10 +28,8 @@ def modified_cholesky_update(
     ridge: float,
 ) -> Tensor:
     """Analyse each observed variable of (member, layer, lat, lon) on its own."""
-    analysis, earlier = (
-        ensemble.clone(),
-        predecessors(grid.shape, grid.wraps, radius).to(ensemble.device),
-    )
+    analysis = ensemble.clone()
+    earlier = predecessors(grid.shape, grid.wraps, radius).to(ensemble.device)
     for channel, own in observations.by_channel(grid.size):
         z = root[:, channel].flatten(1).T.contiguous()
         if not z.any():  # equal members, which no observation can move

@@ -22,10 +22,8 @@ def with_run_axes(fields: xr.Dataset) -> xr.Dataset:
         starts += [k for k in dated if k in fields.dims and k != "valid_time"]
     if not starts:
         return fields
-    start, valid = (
-        fields[starts[0]],
-        [k for k in ("valid_time", "time") if k in dated and k != starts[0]],
-    )
+    start = fields[starts[0]]
+    valid = [k for k in ("valid_time", "time") if k in dated and k != starts[0]]
     lead = fields[leads[0]] if leads else None
     if lead is None or set(lead.dims) & set(start.dims) or (valid and valid[0] in fields.dims):
         fields = fields.drop_vars(leads[:1]).set_coords(starts[0])  # already by valid time

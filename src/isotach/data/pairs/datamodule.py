@@ -241,11 +241,9 @@ class PairsDataModule(PairsBase):
 
     @cached_property
     def summary(self) -> PairSummary:
-        samples, train, by = (
-            self.samples,
-            self.pairs("train"),
-            (self.trained_on or self).split["by"],
-        )
+        samples = self.samples
+        train = self.pairs("train")
+        by = (self.trained_on or self).split["by"]
         keys, targets = self._keys(by), self.channels[1]
         stated = stated_bounds(targets, self.bounds or {})
         fitted = {name: np.unique(keys[self.periods[name]]).tolist() for name in ("train", "val")}
