@@ -11,7 +11,9 @@ from isotach.assimilation.observations.vector import Observations
 
 DRIFT = 0.1  # how far the squared factor may move in a cycle, as a standard deviation
 LIMITS = (0.5, 4.0)  # of the squared factor
-RESTORED = 0.5  # at most this power of the last analysis's σᵇ / σᵃ
+# An analysis allows this power of its σᵇ / σᵃ, and what is not used fades by the second in each
+# cycle. With all of it allowed, SPEEDY's surface pressure was a quarter worse in validation.
+RESTORED, MEMORY = 0.5, 0.8
 
 
 def inflate(ensemble: Tensor, factor: Tensor | float) -> Tensor:
@@ -39,15 +41,14 @@ def relax_to_prior_spread(analysis: Tensor, background: Tensor, share: float) ->
 
 class InflationState(NamedTuple):
     squared: Tensor  # the squared factor, by channel
-    contraction: Tensor | None = None  # σᵇ / σᵃ of the last analysis, (channel, lat, lon)
+    allowance: Tensor | None = None  # the largest factor at each point, (channel, lat, lon)
 
     def after(self, background: Tensor, analysis: Tensor) -> "InflationState":
-        before, after = (
-            anomalies(x[:, : len(self.squared)]).square().sum(0) for x in (background, analysis)
-        )
-        return self._replace(
-            contraction=(before / after).nan_to_num(1, 1e12).sqrt().clamp(min=1).float()
-        )
+        channels = slice(len(self.squared))
+        before, after = (anomalies(x[:, channels]).square().sum(0) for x in (background, analysis))
+        contraction = (before / after).nan_to_num(1, 1e12).sqrt().clamp(min=1).float()
+        left = 1 if self.allowance is None else self.allowance**MEMORY
+        return self._replace(allowance=left * contraction**RESTORED)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class AdaptiveInflation:
     Each cycle gives an estimate of the squared factor, (⟨d²⟩ − ⟨R⟩) / ⟨H P Hᵀ⟩. It is weighed
     against the running value by its own sampling variance, after Miyoshi (2011).
 
-    At each point the factor gives back at most a share of what the last analysis took from the
+    At each point the factors give back at most a share of what recent analyses took from the
     spread there. So it is 1 where no observation reaches, and nothing grows without bound.
     """
 
@@ -84,6 +85,9 @@ class AdaptiveInflation:
         uncertainty = 2 / count * (state.squared + error / spread).square()
         step = DRIFT**2 / (DRIFT**2 + uncertainty) * (estimate - state.squared)
         squared = (state.squared + torch.where(spread > 0, step, 0)).clamp(*LIMITS)
-        most = ensemble.new_ones(()) if state.contraction is None else state.contraction**RESTORED
+        most = ensemble.new_ones(()) if state.allowance is None else state.allowance
         factor = squared.sqrt().to(ensemble)[:, None, None].clamp(1 / most, most)
-        return InflationState(squared), factor.repeat(ensemble.shape[1] // self.channels, 1, 1)
+        left = most / torch.maximum(factor, 1 / factor)
+        return InflationState(squared, left), factor.repeat(
+            ensemble.shape[1] // self.channels, 1, 1
+        )
