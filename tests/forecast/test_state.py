@@ -168,3 +168,18 @@ def test_the_mirror_image_of_a_symmetric_world_is_that_world(monkeypatch):
         monkeypatch.setattr(UNetForecaster, "global_step", step)
         model(data.record.states(np.array([5]), 2, data.step), torch.zeros(1).long())
     torch.testing.assert_close(*shown, atol=1e-3, rtol=0)
+
+
+def test_another_models_forecast_may_have_the_mask_but_no_fill_value(regional, tmp_path):
+    run_of = (
+        world()[["sst"]]
+        .isel(time=slice(70, 72))
+        .assign_coords(reference_time=world().time.values[69])
+    )
+    (run_of + 0.5).assign(sst=lambda x: x.sst.assign_attrs(units="K")).to_netcdf(tmp_path / "a.nc")
+    run_of.fillna(-9999).to_netcdf(tmp_path / "b.nc")
+    command = "evaluate", f"data.path={regional}/world.nc", "data.variables=[sst]"
+    run(*command, f"forecast={tmp_path}/a.nc", f"out={tmp_path}/a")
+    assert score(tmp_path / "a", model="a", **ERROR) == pytest.approx(0.5, rel=1e-3)
+    with pytest.raises(SystemExit, match="sst is -9999"):
+        run(*command, f"forecast={tmp_path}/b.nc", f"out={tmp_path}/b")

@@ -18,9 +18,11 @@ from isotach.data.grids.tiles import Tile
 from isotach.data.grids.totals import SUM, WINDOW, window_of
 from isotach.data.layout import Channel, Layout
 from isotach.data.meaning import ecmwf_units, quantity
+from isotach.data.plausibility import require_plausible
 from isotach.data.times import HOUR, date_text, to_seconds
 from isotach.data.translation import in_terms_of, name_in
 from isotach.errors import InputError, listing
+from isotach.geo.filling import fill_holes
 
 
 class StoredForecast:
@@ -28,6 +30,7 @@ class StoredForecast:
 
     def __init__(self, name: str, source: FieldSource, truth: FieldsDataModule) -> None:
         self.name, self.layout = name, truth.layout
+        self.masked = list(truth.state.masks)  # another model draws their coasts otherwise
         fields, names = _runs(source, truth)
         own = list(dict.fromkeys(names.values()))
         self.fields = regridded(on_own_times(fields, own)[own], self.layout.grid)
@@ -74,10 +77,14 @@ class StoredForecast:
         column = int(np.flatnonzero(self.leads == lead)[0])
         rows = [int(np.flatnonzero(self.starts == start)[0]) for start in starts]
         values = np.stack([self._one(row, column, self.layout) for row in rows])
-        if not (complete := np.isfinite(values).all((1, 2, 3))).all():
-            when = date_text(starts[complete.argmin()])
+        times, grid = starts + lead, self.layout.grid
+        require_plausible(values, self.layout.channels, grid.lat, grid.lon, times)
+        missing = np.isnan(values)
+        missing[:, self.masked] = missing[:, self.masked].all((2, 3), keepdims=True)
+        if missing.any():
+            when = date_text(starts[missing.any((1, 2, 3)).argmax()])
             raise InputError(f"{self.name} has missing values {lead / HOUR:g} h after {when}.")
-        return torch.from_numpy(values)
+        return fill_holes(torch.from_numpy(values))
 
 
 def _runs(source: FieldSource, truth: FieldsDataModule) -> tuple[xr.Dataset, dict[str, str]]:
