@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from isotach.errors import InputError, listing
-from isotach.paths import Source as Source
-from isotach.paths import find_files as find_files
 
 FORMAT_VERSION = 2  # of checkpoints and run folders
 ALWAYS_UNPACKED = 512 * 2**20

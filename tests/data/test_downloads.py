@@ -183,7 +183,7 @@ def test_a_failure_shows_no_password_or_token(server, tmp_path, capsys, source, 
 def test_a_password_that_breaks_its_url_is_hidden_too():
     for password in ("AAAA/BBBB", "AAAA?BBBB", "AAAA#BBBB", "AAAA@BBBB"):
         url = f"https://me:{password}@host/a"
-        assert transfer.without_secrets(f"{url}: port AAAA", url) == "https://host/a: port …"
+        assert transfer.without_login_of(f"{url}: port AAAA", url) == "https://host/a: port …"
 
 
 def test_a_file_is_closed_before_it_is_renamed(server, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from samples import run, waves
 
-from isotach.files import find_files
+from isotach.paths import find_files
 
 FAULTS = Path(__file__).parents[1] / "fixtures/faults"
 

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 import isotach
-from isotach.data.stations.weather import EVENTS, outcomes, weather_at
+from isotach.data.stations.events import EVENTS, outcomes
+from isotach.data.stations.weather import weather_at
 from isotach.data.times import to_seconds
 
 CLEAN = """station,time,lat,lon,visibility_m,precip_mm,precip_hours,precipitating

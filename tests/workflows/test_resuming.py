@@ -53,7 +53,7 @@ def test_an_interrupted_job_resumes_to_the_same_result(
                 "trainer.max_epochs=2",
                 "data.epoch_batches=5",
             ],
-            17,
+            7,
         ),
         "filter": (["evaluate", "experiment=assimilate", data, f"ckpt={trained}", "cycles=10"], 15),
     }[job]

@@ -24,9 +24,9 @@ from isotach.errors import (
     require_count,
     require_positive,
 )
-from isotach.files import Source
 from isotach.geo.geometry import Geometry
 from isotach.geo.grid import Grid
+from isotach.paths import Source
 
 DEFAULT_ERROR = 0.05  # of each variable's standard deviation
 

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from yaml import YAMLError
 
 from isotach.errors import InputError
-from isotach.files import find_files
+from isotach.paths import find_files
 from isotach.runs.format1 import with_present_names
 
 # Where a stored config may find a class, and what the class must be there.

@@ -27,8 +27,8 @@ from isotach.data.times import HOUR, span_text, spans_a_year, time_of_day, time_
 from isotach.data.translation import in_terms_of
 from isotach.data.windows import Batch, SameHourBatches, Windows
 from isotach.errors import InputError, as_names, listing, require_between, require_count
-from isotach.files import Source
 from isotach.geo.grid import Grid
+from isotach.paths import Source
 
 # Grid points in a batch, and the most samples. A GPU idles on a CPU's batch.
 BATCH_SIZES = {"cpu": (45_000, 32), "cuda": (360_000, 64)}

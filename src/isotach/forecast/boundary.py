@@ -8,7 +8,7 @@ import xarray as xr
 from torch import Tensor
 
 from isotach.data.calendars import record_times
-from isotach.data.grids.source import as_fields
+from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Layout
 from isotach.data.plausibility import require_plausible
 from isotach.data.state import DIAGNOSTIC, FORCING, PROGNOSTIC, Constraints
@@ -16,8 +16,8 @@ from isotach.data.summary import DataSummary
 from isotach.data.times import date_text
 from isotach.data.translation import in_terms_of, matches
 from isotach.errors import InputError, MissingVariableError
-from isotach.files import Source
 from isotach.geo.regrid import Regridder
+from isotach.paths import Source
 from isotach.progress import say
 
 
@@ -36,7 +36,7 @@ class Boundary:
     ) -> None:
         layout, state = summary.layout, summary.state
         roles = (FORCING, PROGNOSTIC) if state.boundary_cells else (FORCING,)
-        other = None if source is None else as_fields(source)
+        other = None if source is None else open_fields(source)
         rules = Constraints(state, layout.grid)
         self.times, self.fields = times, torch.full((len(times), *layout.shape), torch.nan)
         for k in (k for k, role in enumerate(state.roles) if role in roles):

@@ -14,7 +14,8 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 
 from isotach.errors import InputError
-from isotach.files import FORMAT_VERSION, find_files, written_whole
+from isotach.files import FORMAT_VERSION, written_whole
+from isotach.paths import find_files
 
 
 def write(content: dict[str, Any], path: Path) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import xarray as xr
 
 from isotach.errors import InputError
-from isotach.files import find_files
+from isotach.paths import find_files
 
 # Larger sources are known by their files' sizes and times, since reading them would take long.
 MOST_READ_BYTES = 512 * 2**20

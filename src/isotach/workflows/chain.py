@@ -16,12 +16,12 @@ from isotach.data.simulated.atmosphere import cached_atmosphere
 from isotach.data.stations.datamodule import SIMULATED_DAYS, StationsDataModule
 from isotach.data.times import HOUR, date_text, span_text
 from isotach.errors import InputError, require_count, require_positive
-from isotach.files import Source
 from isotach.forecast.converted import on_data
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.soft_som import SoftSOMTyping
+from isotach.paths import Source
 from isotach.report.chain import chain_report
 from isotach.runs import checkpoint
 from isotach.runs.resuming import fit

@@ -12,7 +12,8 @@ import pandas as pd
 import yaml
 
 from isotach.errors import InputError, require_choice
-from isotach.files import find_files, require_absent, write_text
+from isotach.files import require_absent, write_text
+from isotach.paths import find_files
 from isotach.progress import say
 from isotach.report.comparison import LEGEND, Comparison, comparison_files
 from isotach.runs.settings import essential_settings

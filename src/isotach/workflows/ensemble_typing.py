@@ -18,11 +18,11 @@ from isotach.data.stations.summary import open_reports
 from isotach.data.times import HOUR
 from isotach.data.translation import matches
 from isotach.errors import InputError
-from isotach.files import Source
 from isotach.geo.filling import fill_holes
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import Outlook, outlook
+from isotach.paths import Source
 from isotach.scores.events import event_rows
 from isotach.scores.score import RMSE
 from isotach.scores.scorer import Scorer

@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 
 from isotach.data.calendars import record_times
-from isotach.data.grids.source import as_fields
+from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Layout
 from isotach.data.pairs.gaps import fields_summary
 from isotach.data.pairs.samples import Samples
@@ -21,8 +21,8 @@ from isotach.data.typhoon.archive import find_storms, is_archive
 from isotach.data.typhoon.images import INFRARED
 from isotach.data.typhoon.pairing import Pairing
 from isotach.errors import InputError, listing, require_count
-from isotach.files import Source
 from isotach.geo.grid import Grid
+from isotach.paths import Source
 from isotach.progress import say, tracked
 from isotach.report.retrieval_maps import estimates_report
 from isotach.retrieval.filling import fill_field
@@ -85,8 +85,8 @@ def _parts(
     model: RetrievalModel, input: Source | xr.Dataset, center: Sequence[float] | None
 ) -> tuple[str, Iterator[xr.Dataset]]:
     if model.summary.fills_gaps:
-        return "time", _filled(model, as_fields(input))
-    fields = _from_images(model, input, center) if is_archive(input) else as_fields(input)
+        return "time", _filled(model, open_fields(input))
+    fields = _from_images(model, input, center) if is_archive(input) else open_fields(input)
     return "sample", _retrieved(model, fields)
 
 

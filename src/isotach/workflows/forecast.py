@@ -10,13 +10,13 @@ import torch
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
 from isotach.errors import InputError, require_positive
-from isotach.files import Source
 from isotach.forecast.converted import on_data
 from isotach.forecast.stored import StoredForecast
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
 from isotach.forecast.verification import BASELINES, Verification
 from isotach.memory import require_memory
+from isotach.paths import Source
 from isotach.report.forecast import forecast_report
 from isotach.runs import checkpoint
 from isotach.runs.building import Builder, Start, model_to_train

@@ -27,7 +27,7 @@ from isotach.data.tables.reports import open_observations, open_places
 from isotach.data.tables.sheets import column_names
 from isotach.data.times import HOUR, MONTH, date_text, span_text, time_step, to_seconds
 from isotach.errors import InputError, listing
-from isotach.files import Source, find_files
+from isotach.paths import Source, find_files
 
 BYTES_TO_READ = 2**28  # of larger data, evenly spaced times are looked at
 

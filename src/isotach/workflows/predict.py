@@ -11,17 +11,17 @@ import torch
 import xarray as xr
 
 from isotach.data.calendars import parse_date_in
-from isotach.data.grids.source import as_fields
+from isotach.data.grids.fields import open_fields
 from isotach.data.record import Record
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.times import HOUR, date_text, span_text, to_datetimes
 from isotach.errors import DivergenceError, InputError, listing, require_positive
-from isotach.files import Source, find_files
 from isotach.forecast.boundary import Boundary, with_placeholders
 from isotach.forecast.converted import for_fields
 from isotach.forecast.transition import TransitionModel
 from isotach.maptyping.model import TypingModel
 from isotach.memory import require_memory
+from isotach.paths import Source, find_files
 from isotach.progress import say, tracked
 from isotach.report.forecast import prediction_report
 from isotach.retrieval.model import RetrievalModel
@@ -47,7 +47,7 @@ def forecast(
     else from the later times of `fields`.
     """
     require_positive("lead_hours", lead_hours)
-    step, fields = model.summary.step, as_fields(fields, model.summary.layout.variables)
+    step, fields = model.summary.step, open_fields(fields, model.summary.layout.variables)
     fields = with_placeholders(fields, model.summary)
     model = for_fields(model.eval(), fields)
     record = Record(*model.summary.layout.align(fields), model.summary)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from isotach.data.grids.source import as_fields
+from isotach.data.grids.fields import open_fields
 from isotach.data.pairs.samples import SMALLEST_SIDE
 from isotach.data.typhoon.archive import find_storms
 from isotach.data.typhoon.images import INFRARED, TAIWAN, box_cells
@@ -22,7 +22,8 @@ from isotach.errors import (
     require_count,
     require_positive,
 )
-from isotach.files import Source, find_files, written_whole
+from isotach.files import written_whole
+from isotach.paths import Source, find_files
 from isotach.progress import tracked
 from isotach.report.maps import map_rows
 from isotach.report.page import Cell, Report, Table
@@ -55,7 +56,7 @@ def prepare(
     if run.path.suffix == ".nc":
         raise InputError(f"out={run.path} must be a folder; pairs.nc is written into it.")
     run.keep(era5, _archive_files(archive))
-    grid, fields = box_cells(box, size), as_fields(era5)
+    grid, fields = box_cells(box, size), open_fields(era5)
     if variables is None and set(PAPER_TARGETS) <= set(fields):
         variables = PAPER_TARGETS
     pairing = Pairing(grid, Regridded(fields, variables, grid), margin, min_coverage, pixel_km)

@@ -12,7 +12,7 @@ from isotach.data.datamodule import PERIOD_NAMES
 from isotach.data.pairs.datamodule import PairsBase
 from isotach.data.pairs.gaps import GapsDataModule
 from isotach.errors import InputError, require_count, without_secrets
-from isotach.files import Source, find_files
+from isotach.paths import Source, find_files
 from isotach.report.retrieval import retrieval_report
 from isotach.retrieval.cddpm import CDDPM
 from isotach.retrieval.model import RetrievalModel

@@ -9,19 +9,19 @@ import xarray as xr
 from torch import Tensor
 
 from isotach.data.calendars import parse_date_in, record_times
-from isotach.data.grids.source import as_fields
+from isotach.data.grids.fields import open_fields
 from isotach.data.plausibility import require_plausible
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.stations.summary import StationSummary, open_reports
 from isotach.data.times import HOUR, date_text, span_text, to_datetimes, to_seconds
 from isotach.data.translation import in_terms_of
 from isotach.errors import InputError, require_positive
-from isotach.files import Source
 from isotach.geo.filling import fill_holes
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.occurrence import type_dates, type_frequencies
 from isotach.maptyping.outlook import Outlook, outlook, probability_table
+from isotach.paths import Source
 from isotach.progress import say
 from isotach.report.maptyping import region_report
 from isotach.report.page import Report
@@ -47,7 +47,7 @@ def predict_warnings(
     A model with no stations gives each date's type instead, by default for the whole input.
     """
     run.keep(observations)
-    fields, reports = as_fields(input), None
+    fields, reports = open_fields(input), None
     simulated = SIMULATED in fields.attrs or any(model.summary.simulated for model in models)
     if not all(model.station_count for model in models):
         if len(models) > 1 or observations is not None:

@@ -13,9 +13,9 @@ from torch import Tensor
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import InputError
-from isotach.files import find_files
 from isotach.geo.geometry import Geometry
 from isotach.geo.grid import Grid
+from isotach.paths import find_files
 
 Sites = tuple[np.ndarray, np.ndarray]  # latitudes and longitudes
 

@@ -9,7 +9,7 @@ import dask
 import pandas as pd
 import xarray as xr
 
-from isotach.data.downloads.transfer import is_cached, retried, without_secrets
+from isotach.data.downloads.transfer import is_cached, retried, without_login_of
 from isotach.data.grids.coordinates import cut_box, standardize
 from isotach.data.grids.totals import SUM, WINDOW, with_windows
 from isotach.data.meaning import same_quantity
@@ -76,7 +76,7 @@ def _opened(url: str, variables: Sequence[str]) -> xr.Dataset:
     # ARCO's time axis reaches far beyond its data. The last day counts whole.
     stop = store.attrs.get("valid_time_stop_era5t", store.attrs.get("valid_time_stop"))
     filled = fields.sel(time=slice(store.attrs.get("valid_time_start"), stop))
-    return standardize(filled, without_secrets(url, url))
+    return standardize(filled, without_login_of(url, url))
 
 
 def _name_in(store: xr.Dataset, name: str) -> str:

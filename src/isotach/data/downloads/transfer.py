@@ -33,7 +33,7 @@ def extended(url: str, path: str = "", query: str = "") -> str:
     return (f"{base.rstrip('/')}/{path}" if path else base) + f"?{query}" * bool(query)
 
 
-def without_secrets(text: str, url: str) -> str:
+def without_login_of(text: str, url: str) -> str:
     """`text` with nothing of the user, password or query of `url`, however it is quoted."""
     found = re.search(r"(?:^|://)([^/?]*:(?!//).*|[^/?]*)@", url)
     user, query = found[1] if found else "", url[found.end() if found else 0 :].partition("?")[2]
@@ -56,11 +56,11 @@ def retried(action: Callable[[], Result], url: str) -> Result:
         status = getattr(response, "status_code", 500)
         if attempt == ATTEMPTS or (status < 500 and status != 429):
             break
-        say(without_secrets(f"Trying {url} again.", url))
+        say(without_login_of(f"Trying {url} again.", url))
         time.sleep(FIRST_PAUSE * 2 ** (attempt - 1))
     # Raised out here, since a traceback would show the errors before it, and they hold the url.
     problem = next(iter(str(cause).splitlines()), repr(cause))
-    raise InputError(without_secrets(f"{url} could not be fetched: {problem}", url))
+    raise InputError(without_login_of(f"{url} could not be fetched: {problem}", url))
 
 
 def download(url: str, file: Path, check: Callable[[Path], object]) -> None:

@@ -17,7 +17,7 @@ from isotach.data.grids.models import conventional
 from isotach.data.grids.tiles import Tile, tiles_of
 from isotach.data.grids.totals import with_windows
 from isotach.errors import InputError, listing
-from isotach.files import Source, find_files
+from isotach.paths import Source, find_files
 
 FieldSource = Source | xr.Dataset | xr.DataArray
 

@@ -15,8 +15,6 @@ from isotach.data.meaning import same_quantity
 from isotach.errors import InputError, listing
 from isotach.progress import say
 
-as_fields = open_fields
-
 
 def open_domain(
     source: FieldSource,

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from isotach.data.base import DataModule
 from isotach.data.datamodule import PERIOD_NAMES
 from isotach.data.fingerprint import checksums, fingerprint
-from isotach.data.grids.source import as_fields
+from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Channel
 from isotach.data.pairs.augmentation import augment
 from isotach.data.pairs.samples import Pairs, PairSet, Samples, StoredPairs
@@ -30,7 +30,7 @@ from isotach.errors import (
     require_choice,
     require_count,
 )
-from isotach.files import Source
+from isotach.paths import Source
 from isotach.progress import tracked
 
 BATCH_SIZES = {"cpu": 8, "cuda": 32}
@@ -154,7 +154,7 @@ class PairsDataModule(PairsBase):
 
     @cached_property
     def samples(self) -> Samples:
-        fields = as_fields(cached_storms() if self.path is None else self.path)
+        fields = open_fields(cached_storms() if self.path is None else self.path)
         if (trained := self.trained_on) is None:
             samples = Samples(fields, self.mirror_south)
         else:

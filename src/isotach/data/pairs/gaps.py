@@ -18,8 +18,8 @@ from isotach.data.record import Record
 from isotach.data.summary import DataSummary
 from isotach.data.times import to_datetimes
 from isotach.errors import InputError, require_count
-from isotach.files import Source
 from isotach.geo.grid import Grid
+from isotach.paths import Source
 
 LATITUDE = Channel("lat", None, "lat", {"units": COORDINATES["lat"]})
 HOLES = 3  # in a patch; together they cover about a third of it

@@ -24,8 +24,8 @@ from isotach.data.stations.weather import Series, weather_at
 from isotach.data.times import DAY, HOUR, span_text, to_datetimes, to_seconds
 from isotach.data.windows import Batches
 from isotach.errors import InputError, listing, require_between, require_choice, require_positive
-from isotach.files import Source
 from isotach.geo.filling import fill_holes
+from isotach.paths import Source
 
 SIMULATED_DAYS = 1461
 OLDER_AGES = (12, 24, 48)  # also trained, since a forecast's later leads have only old reports
@@ -275,5 +275,5 @@ class StationsDataModule(FieldsDataModule):
         return super().describe() | {
             "Stations": f"{len(self.stations)} in the domain, of {self.reports.station.nunique()}",
             "Precipitation window": f"{self.precip_hours:g} h",
-            "Impossible values set aside": listing(f"{n} of {k}" for k, n in set_aside.items()),
+            "Values set aside": listing(f"{n} of {k}" for k, n in set_aside.items()),
         }

@@ -15,7 +15,7 @@ from isotach.data.stations.latest import latest_reports
 from isotach.data.stations.weather import DERIVED, weather_at
 from isotach.data.summary import DataSummary
 from isotach.data.tables.reports import open_observations
-from isotach.files import Source
+from isotach.paths import Source
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from isotach.data.stations.events import EVENTS, PHENOMENA, Phenomenon, outcomes
+from isotach.data.stations.events import PHENOMENA, Phenomenon
 from isotach.data.times import DAY, HOUR, to_seconds
 
-__all__ = ["EVENTS", "outcomes", "weather_at"]
 NEAR_ENOUGH = 20 * 60  # seconds between a report and the time that it stands for
 DERIVED = ("dry_visibility_m", "hourly_precip_mm", "eastward_wind_ms", "northward_wind_ms")
 

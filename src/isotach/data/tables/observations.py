@@ -12,7 +12,7 @@ from isotach.data.tables.reports import open_observations
 from isotach.data.tables.sheets import column_names
 from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import InputError, listing, require_choice
-from isotach.files import Source, find_files
+from isotach.paths import Source, find_files
 from isotach.progress import say
 
 NUMBERS = ["lat", "lon", "value", "error"]

@@ -12,7 +12,7 @@ from isotach.data.tables.providers import PROVIDERS
 from isotach.data.tables.sheets import column_names, plain_name
 from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import InputError, listing, require_between
-from isotach.files import Source, find_files
+from isotach.paths import Source, find_files
 from isotach.progress import say
 
 STATION_COLUMNS = {

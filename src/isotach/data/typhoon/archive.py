@@ -10,7 +10,7 @@ import pandas as pd
 
 from isotach.data.tables.text import PLACE_COLUMNS, read_table
 from isotach.errors import InputError
-from isotach.files import Source, find_files
+from isotach.paths import Source, find_files
 
 IMAGE_NAME = re.compile(r"(\d{10})-(\d{6})-.+-(\w+)\.h5")  # hour, storm, satellite, channel
 CLOCK = ["year", "month", "day", "hour"]
