@@ -30,7 +30,7 @@ from isotach.workflows.cycling import cycle
 from isotach.workflows.ensemble_typing import Typing, Warnings
 from isotach.workflows.maptyping import fitted_with_flags
 from isotach.workflows.run_folder import RunFolder
-from isotach.workflows.station_warnings import LEAD_HOURS, write_outlooks
+from isotach.workflows.station_warnings import LEAD_HOURS, RESULTS, write_outlooks
 
 SMALL_WIDTHS = 16, 32, 48
 SMALL_TRAINING = {"max_epochs": 4}
@@ -104,7 +104,7 @@ def chain(
     facts["Forecasts"] = f"{len(warnings.starts)}, from {span_text(warnings.starts)}"
     facts["Domain"] = typed.model.summary.domain
     prints = experiment.fingerprints(np.append(warnings.starts, typed.model.archive.times.numpy()))
-    run.start(facts, prints)
+    run.start(facts, prints, RESULTS)
 
     cycle(
         model,
