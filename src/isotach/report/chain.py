@@ -1,10 +1,9 @@
 """The report of the chain from observations to warnings."""
 
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from isotach.data.stations.events import EVENTS
-from isotach.report.curves import COLOURS, panels
+from isotach.report.curves import lead_curves, panels
 from isotach.report.page import Report
 from isotach.report.tables import pivot
 
@@ -44,16 +43,8 @@ def chain_report(scores: pd.DataFrame, facts: dict[str, str], site: str, simulat
     curves = list(scores.groupby(scores.variable.fillna(""), sort=False))[:3]
     figure, (axes,) = panels(1, len(curves), height=3.2)
     for (title, own), panel in zip(curves, axes, strict=True):
-        for colour, (name, curve) in zip(COLOURS, own.groupby("model", sort=False), strict=False):
-            panel.plot(curve.lead_hours, curve.value, ".-", color=colour, label=name)
-            panel.fill_between(
-                curve.lead_hours, curve.low, curve.high, color=colour, alpha=0.15, lw=0
-            )
-        panel.set_title(
-            f"Brier skill, {title}" if title else "RMSE of the probabilities", size=10, y=1.0
-        )
+        lead_curves(panel, own, f"Brier skill, {title}" if title else "RMSE of the probabilities")
         panel.set_xlabel("lead (h)")
-        panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 1.2, 2.4, 6, 10]))
     axes[0].legend(frameon=False, fontsize=9)
     report.add_figure("Scores by lead", figure)
     return report
