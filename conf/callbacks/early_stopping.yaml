@@ -2,4 +2,4 @@ early_stopping:
   _target_: lightning.pytorch.callbacks.EarlyStopping
   monitor: val_loss
   patience: 5
-  strict: false # map typing's last fit has no validation
+  strict: false # the published maps, and a region's types, have no validation loss
