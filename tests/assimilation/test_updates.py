@@ -90,7 +90,7 @@ def test_no_observation_changes_nothing():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"variable": "w"}, "Available: u, v"), ({"error": -1}, "error ≥ 0"), ({"lat": 0}, "outside")],
+    [({"variable": "w"}, "Available: u, v"), ({"error": -1}, "0 or more"), ({"lat": 0}, "outside")],
 )
 def test_bad_observations_are_refused(change, cause):
     ensemble, table, _ = problem(BOX, 0.3)
