@@ -21,7 +21,12 @@ TRANSFERS = ("copy_", "set_")
 # What torch.use_deterministic_algorithms refuses on CUDA, in the versions that we allow.
 NOT_DETERMINISTIC = (
     *("median.dim", "nanmedian.dim", "kthvalue", "histc", "put_", "nll_loss", "_ctc_loss_backward"),
-    *("avg_pool3d_backward", "_adaptive_avg_pool", "adaptive_max_pool2d_backward", "max_unpool"),
+    *(
+        "avg_pool3d_backward",
+        "_adaptive_avg_pool2d_backward",
+        "adaptive_max_pool2d_backward",
+        "max_unpool",
+    ),
     *("reflection_pad1d_backward", "reflection_pad2d_backward", "grid_sampler_2d_backward"),
 )
 _storages = WeakSet()
@@ -46,6 +51,8 @@ class _Moves(TorchFunctionMode):
         own = bool(args) and on_gpu(args[0])
         if own and func == Tensor.device.__get__:
             return GPU
+        if own and func == Tensor.is_cpu.__get__:
+            return False
         if own and name in ("numpy", "__array__"):
             raise TypeError("A tensor on the GPU cannot become a NumPy array.")
         wanted = [kwargs.get("device"), *(args[1:] if name == "to" else ())]

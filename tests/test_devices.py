@@ -1,0 +1,53 @@
+"""Every default job, with its baselines, under the rules of a GPU. Map typing has its own test."""
+
+import pytest
+from pretend_gpu import pretend_gpu
+from samples import run, small_storms, waves
+
+FORECAST = "train data.path=f.nc model.widths=[4,4] trainer.max_steps=4 max_lead_hours=12 out=m"
+STATE = "data.box=[-60,60,0,200] data.boundary_cells=1 data.forcing=[sun] data.diagnostic=[rain]"
+FILTER = "evaluate experiment=assimilate data.path=f.nc ckpt=m cycles=3 spin_up=1 filter.members=4"
+FILTER += " max_lead_hours=12"
+SMALL = "model.widths=[4,4] model.denoiser_widths=[4] model.members=2 model.steps=2 cases=4"
+SMALL += " trainer.max_steps=8 perceptual=false out=m"
+JOBS = {
+    "forecast and filters": [
+        FORECAST,
+        "predict ckpt=m input=f.nc lead_hours=12 out=p",
+        f"{FILTER} filter.widest=0.1 out=a",
+        f"{FILTER} filter=letkf baselines=[] continue_from=a out=b",
+    ],
+    "a whole state, and reports": [
+        f"{FORECAST} {STATE}",
+        "predict ckpt=m input=f.nc start=2020-01-18 lead_hours=12 out=p",
+        f"{FILTER} observations.path=o.csv observations.withhold=0.3 out=a",
+    ],
+    "retrieval": [
+        f"train experiment=retrieval data.path=s.nc {SMALL}",
+        "predict ckpt=m input=s.nc out=p",
+    ],
+    "gaps": [
+        "train experiment=gap_filling data.path=f.nc data.variables=[msl] data.patch=8 "
+        f"data.patches=8 {SMALL}"
+    ],
+    "chain": [
+        "evaluate experiment=warnings trainer.max_steps=1 trainer.limit_val_batches=1 cycles=3 "
+        "spin_up=1 filter.members=3 filter.residuals=4 lead_hours=6 out=w"
+    ],
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_no_device_mismatch(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fields = waves()
+    wave = fields.msl.drop_attrs() - 101_000
+    fields.assign(sun=wave, rain=wave.clip(0), sst=wave.where(fields.lon > 30)).to_netcdf("f.nc")
+    table = fields.msl[68:, 4:8, 1:12].to_dataframe("value").reset_index()
+    table.assign(variable="msl", error=50).to_csv("o.csv")
+    small_storms().isel(sample=slice(0, 60, 2)).to_netcdf("s.nc")
+    with pretend_gpu() as gpu:
+        for command in JOBS[name]:
+            before = gpu.operations
+            run(*command.split())
+            assert gpu.operations > before + 50, command
