@@ -12,3 +12,5 @@ forecast: null # or someone else's forecasts, or both
 name: null # of those, in the table
 period: test # val, for tuning
 max_lead_hours: 120
+regions: null # boxes to score, beside north, tropics and south: {alps:[44,48,5,16]}
+thresholds: null # for Brier scores: {pr:[1,10]}

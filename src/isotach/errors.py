@@ -2,10 +2,11 @@
 
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -79,3 +80,9 @@ def as_names(names: Iterable[str] | str | None) -> list[str] | None:
     return (
         None if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
     )
+
+
+def require_mapping(setting: str, value: object, example: str) -> Mapping[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{setting} is written as '{setting}={example}', not {value!r}.")
+    return value or {}

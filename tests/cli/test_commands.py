@@ -106,9 +106,11 @@ def test_a_run_is_replaced_only_on_request(trained, waves_file, tmp_path):
     assert {file.name for file in tmp_path.iterdir()} == {
         "config.yaml",
         "provenance.json",
+        "regional_scores.csv",
         "report.html",
         "resamples.npy",
         "scores.csv",
+        "spectra.csv",
     }
 
 

@@ -22,7 +22,7 @@ def errors(source, variable="msl", truth=TRUTH, **settings):
     data = FieldsDataModule(truth, variables=[variable], **settings)
     stored, start = StoredForecast("X", source, data), np.array([START], "M8[s]").astype(int)
     differences = [
-        stored.at(start, lead) - data.record[data.record.find(start + lead)]
+        stored.at(start, lead).mean(0) - data.record[data.record.find(start + lead)]
         for lead in stored.leads[(stored.leads > 0) & (stored.leads % data.step == 0)]
     ]
     return [float(x.square().mean().sqrt()) for x in differences]

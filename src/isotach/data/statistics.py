@@ -6,9 +6,11 @@ from torch import Tensor, nn
 
 from isotach.data.record import Record
 from isotach.data.summary import Scaling
-from isotach.data.times import YEAR, apart_in_day, spans_a_year, time_of_day
+from isotach.data.times import DAY, YEAR, apart_in_day, spans_a_year, time_of_day
 from isotach.geo.filling import fill_holes
 from isotach.progress import tracked
+
+SEASON_DAYS = 15  # either side of a date
 
 
 def fit_scaling(record: Record, period: np.ndarray, step: int) -> Scaling:
@@ -61,3 +63,14 @@ class Climatology(nn.Module):
         phase = 2 * torch.pi * (times % YEAR).double()[:, None] / YEAR * waves
         season = torch.cat([phase.cos(), phase[:, 1:].sin()], 1)
         return (hour[:, :, None] * season[:, None]).flatten(1)
+
+
+def climatological_members(
+    record: Record, period: np.ndarray, time: int, members: int
+) -> np.ndarray:
+    """Positions of random fields of `period`, at the hour and in the season of `time`."""
+    times = record.times[period]
+    days = abs((times - time + YEAR // 2) % YEAR - YEAR // 2) / DAY * spans_a_year(times)
+    draws = np.random.default_rng(time % 2**64).random(len(period))
+    order = np.lexsort([draws, days // SEASON_DAYS, apart_in_day(times, time)])
+    return period[np.resize(order, members)]

@@ -36,6 +36,7 @@ class StoredForecast:
         self.fields = regridded(on_own_times(fields, own)[own], self.layout.grid)
         self.starts = to_seconds(self.fields.reference_time.values)
         self.leads = _seconds(self.fields.lead.values)
+        self.members = self.fields.sizes.get("member", 1)
         for variable, own_name in names.items():
             self._state_units(variable, own_name, truth)
         self._one(0, 0, self.layout)  # other levels or units fail before the long work
@@ -66,25 +67,32 @@ class StoredForecast:
         )
 
     def _one(self, start: int, lead: int, layout: Layout) -> np.ndarray:
+        """(member, channel, lat, lon)."""
         chosen = self.fields.isel(reference_time=start, lead=[lead]).rename(lead="time")
         chosen = in_terms_of(layout, chosen)[layout.variables]
-        if "level" in chosen.dims:  # before the mean reads them all
-            chosen = chosen.isel(level=chosen.level.isin([x.level for x in layout.channels]).values)
-        return layout.stack(chosen.mean("member") if "member" in chosen.dims else chosen)[0]
+        if "member" not in chosen.dims:
+            return layout.stack(chosen)
+        members = chosen.isel(time=0, drop=True).map(_for_each_member, members=chosen.member)
+        return layout.stack(members)
 
     def at(self, starts: np.ndarray, lead: int) -> Tensor:
-        """(start, channel, lat, lon), for starts and a lead in seconds that the file has."""
+        """(member, start, channel, lat, lon), for starts and a lead, in seconds, of the file."""
         column = int(np.flatnonzero(self.leads == lead)[0])
         rows = [int(np.flatnonzero(self.starts == start)[0]) for start in starts]
-        values = np.stack([self._one(row, column, self.layout) for row in rows])
-        times, grid = starts + lead, self.layout.grid
-        require_plausible(values, self.layout.channels, grid.lat, grid.lon, times)
+        values = np.concatenate([self._one(row, column, self.layout) for row in rows])
+        starts, grid = starts.repeat(self.members), self.layout.grid
+        require_plausible(values, self.layout.channels, grid.lat, grid.lon, starts + lead)
         missing = np.isnan(values)
         missing[:, self.masked] = missing[:, self.masked].all((2, 3), keepdims=True)
         if missing.any():
             when = date_text(starts[missing.any((1, 2, 3)).argmax()])
             raise InputError(f"{self.name} has missing values {lead / HOUR:g} h after {when}.")
-        return fill_holes(torch.from_numpy(values))
+        return fill_holes(torch.from_numpy(values)).unflatten(0, (len(rows), -1)).transpose(0, 1)
+
+
+def _for_each_member(field: xr.DataArray, members: xr.DataArray) -> xr.DataArray:
+    whole = field if "member" in field.dims else field.expand_dims(member=members.values)
+    return whole.transpose("member", ...)
 
 
 def _runs(source: FieldSource, truth: FieldsDataModule) -> tuple[xr.Dataset, dict[str, str]]:

@@ -1,7 +1,7 @@
 """Score forecasts from every start in a period, beside persistence and climatology."""
 
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterator, Sequence
+from itertools import product, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,18 +13,22 @@ from torch.utils.data import DataLoader
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
 from isotach.data.state import Constraints
-from isotach.data.statistics import Climatology
+from isotach.data.statistics import Climatology, climatological_members
 from isotach.data.times import HOUR, date_text, span_text
 from isotach.errors import DivergenceError, InputError
+from isotach.forecast.breakdown import OBSERVED, Breakdown
 from isotach.forecast.stored import StoredForecast
+from isotach.geo.filling import fill_holes
 from isotach.scores.score import FIELD_SCORES, Forecasts, own_scores
 from isotach.scores.scorer import Scorer
-from isotach.scores.table import scores_table
+from isotach.scores.table import COLUMNS, scores_table
 
 if TYPE_CHECKING:
     from isotach.forecast.transition import TransitionModel
 
-BASELINES = ("persistence", "climatology")
+CLIMATOLOGICAL = "climatological_ensemble"
+BASELINES = "persistence", "climatology", CLIMATOLOGICAL
+TABLES = "regional_scores.csv", "spectra.csv", "ranks.csv"
 POINTS_PER_BATCH = 100_000
 
 
@@ -42,11 +46,14 @@ class Verification(LightningModule):
         max_lead_hours: float,
         scores: Sequence[Any] | None = None,
         stored: StoredForecast | None = None,
+        breakdown: Breakdown | None = None,
     ) -> None:
         super().__init__()
         self.model = model and model.driven_by(data.record.at)
         self.stored, self.data, self.period = stored, data, period
-        self.names = [*(one.name for one in (model, stored) if one is not None), *BASELINES]
+        members = 1 if stored is None else stored.members
+        self.names = [one.name for one in (model, stored) if one is not None]
+        self.names += BASELINES if members > 1 else BASELINES[:-1]
         times = data.times(period)
         longest = min(max(max_lead_hours * HOUR, data.step), times[-1] - times[0])
         self.starts, leads = times[:-1], np.arange(data.step, longest + 1, data.step)
@@ -62,11 +69,12 @@ class Verification(LightningModule):
         self.scorer = Scorer([*FIELD_SCORES, *own_scores(scores)])
         self.climatology = Climatology(data.record, data.periods["train"])
         self.constraints = Constraints(data.state, data.grid)
+        self.breakdown = breakdown or Breakdown(data.layout, data.state)
+        self.batch_size = max(1, POINTS_PER_BATCH // (members * data.grid.size))
         self.example: dict[float, tuple[Tensor, Tensor]] = {}  # lead hours: truth, forecast
 
     def test_dataloader(self) -> DataLoader[Tensor]:
-        size = max(1, POINTS_PER_BATCH // self.data.grid.size)
-        return DataLoader(self.starts.tolist(), batch_size=size)
+        return DataLoader(self.starts.tolist(), batch_size=self.batch_size)
 
     def test_step(self, times: Tensor, _: int) -> None:
         self.add(times.cpu().numpy())
@@ -86,35 +94,66 @@ class Verification(LightningModule):
                 continue
             observed = record[found[known]].to(self.device)
             climatology = self.constraints.clamped(self.climatology(time[known] + lead))
-            compared = [forecast[known]] if model else []
+            compared = [forecast[None, known]] if model else []
             if self.stored is not None:
                 compared.append(self.stored.at(starts[known], lead).to(self.device))
-            compared += [state[known, : observed.shape[1]], climatology]
-            for name, fields in zip(self.names, compared, strict=True):
-                batch = Forecasts(fields[None], observed, self.constraints.weights, climatology)
-                terms = self.scorer.add((name, lead), starts[known].tolist(), batch)
-                if not terms["squared"].isfinite().all():
-                    raise DivergenceError(
-                        f"A forecast from {date_text(starts[0])} or later diverged after "
-                        f"{lead / HOUR:g} h. Try a lower model.learning_rate."
-                    )
-            if starts[known[0]] == self.starts[0]:
-                shown = self.constraints.blanked(torch.stack([observed[0], compared[0][0]])).cpu()
-                self.example[lead / HOUR] = shown[0], shown[1]
+            compared += [state[None, known, : observed.shape[1]], climatology[None]]
+            if CLIMATOLOGICAL in self.names:
+                compared.append(self._climatological(starts[known] + lead))
+            self._score(lead, starts[known].tolist(), compared, observed, climatology)
+
+    def _climatological(self, times: np.ndarray) -> Tensor:
+        assert self.stored is not None
+        record, train = self.data.record, self.data.periods["train"]
+        drawn = np.stack(
+            [climatological_members(record, train, x, self.stored.members) for x in times.tolist()],
+            1,
+        )
+        return fill_holes(record[drawn.ravel()]).unflatten(0, drawn.shape).to(self.device)
+
+    def _score(
+        self,
+        lead: int,
+        starts: list[int],
+        compared: list[Tensor],
+        observed: Tensor,
+        climatology: Tensor,
+    ) -> None:
+        for name, members in zip(self.names, compared, strict=True):
+            batch = Forecasts(members, observed, self.constraints.weights, climatology)
+            if not self.scorer.add((name, lead), starts, batch)["squared"].isfinite().all():
+                raise DivergenceError(
+                    f"A forecast from {date_text(starts[0])} or later diverged after "
+                    f"{lead / HOUR:g} h. Try a lower model.learning_rate."
+                )
+            self.breakdown.add((name, lead), starts, members, observed, climatology)
+            if name not in BASELINES:
+                self.breakdown.add_spectra((name, lead), members)
+        self.breakdown.add_spectra((OBSERVED, lead), observed[None])
+        if starts[0] == self.starts[0]:
+            shown = self.constraints.blanked(torch.stack([observed[0], compared[0][:, 0].mean(0)]))
+            self.example[lead / HOUR] = shown[0].cpu(), shown[1].cpu()
+
+    def _series(self) -> Iterator[tuple[tuple[str, int], dict[str, Any]]]:
+        for lead, name in product(self.leads, self.names):
+            keys = {"model": name, "baseline": name != self.names[0], "stage": "forecast"}
+            yield (name, lead), keys | {"lead_hours": lead / HOUR}
 
     def scores(self) -> pd.DataFrame:
-        layout = self.data.layout
-        return scores_table(
-            row
-            for lead in self.leads
-            for name in self.names
-            for row in self.scorer.rows(
-                (name, lead),
-                self.data.state.scored(layout.labels),
-                layout.units,
-                model=name,
-                baseline=name != self.names[0],
-                stage="forecast",
-                lead_hours=lead / HOUR,
-            )
+        rows: list[dict[str, Any]] = []
+        for series, keys in self._series():
+            rows += self.scorer.rows(series, self.breakdown.labels, self.data.layout.units, **keys)
+            rows += self.breakdown.event_rows(series, **keys)
+        return scores_table(rows)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What goes beside the scores, by the name of its file."""
+        rows = (
+            row for x, keys in self._series() for row in self.breakdown.regional_rows(x, **keys)
         )
+        tables = (
+            pd.DataFrame(rows, columns=["region", *COLUMNS]),
+            self.breakdown.table("power", "wavenumber"),
+            self.breakdown.table("share", "rank"),
+        )
+        return {name: table for name, table in zip(TABLES, tables, strict=True) if len(table)}

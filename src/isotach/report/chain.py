@@ -43,7 +43,8 @@ def chain_report(scores: pd.DataFrame, facts: dict[str, str], site: str, simulat
     curves = list(scores.groupby(scores.variable.fillna(""), sort=False))[:3]
     figure, (axes,) = panels(1, len(curves), height=3.2)
     for (title, own), panel in zip(curves, axes, strict=True):
-        lead_curves(panel, own, f"Brier skill, {title}" if title else "RMSE of the probabilities")
+        heading = f"Brier skill, {title}" if title else "RMSE of the probabilities"
+        lead_curves(panel, own, heading, scores.model.unique())
         panel.set_xlabel("lead (h)")
     axes[0].legend(frameon=False, fontsize=9)
     report.add_figure("Scores by lead", figure)

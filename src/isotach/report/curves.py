@@ -1,5 +1,7 @@
 """Grids of curves, and the look that all figures share."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -37,9 +39,10 @@ def panels(rows: int, columns: int, height: float = 2.6) -> tuple[Figure, np.nda
     return figure, axes
 
 
-def lead_curves(panel: Axes, scores: pd.DataFrame, title: str) -> None:
-    """One score against the lead, with a curve and its interval for each model."""
-    for colour, (name, curve) in zip(COLOURS, scores.groupby("model", sort=False), strict=False):
+def lead_curves(panel: Axes, scores: pd.DataFrame, title: str, models: Iterable[str]) -> None:
+    """One score against the lead, with its interval. `models` gives each its colour."""
+    for colour, name in zip(COLOURS, models, strict=False):
+        curve = scores[scores.model == name]
         panel.plot(curve.lead_hours, curve.value, ".-", color=colour, label=plain(name))
         panel.fill_between(curve.lead_hours, curve.low, curve.high, color=colour, alpha=0.15, lw=0)
     panel.set_title(plain(title), size=10, y=1.0)

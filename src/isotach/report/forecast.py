@@ -18,6 +18,7 @@ from isotach.report.page import Report
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
 
 METRICS = ("rmse", "mae", "acc")
+ENSEMBLE_METRICS = ("crps", "spread_ratio")
 
 
 def forecast_report(
@@ -29,7 +30,7 @@ def forecast_report(
     losses: pd.DataFrame | None,
 ) -> Report:
     report = Report(title, data.simulated, data.describe())
-    shown = scores[scores.lead_hours.isin(_spread_out(set(scores.lead_hours), (24, 72)))]
+    shown = scores[scores.lead_hours.isin(spread_out(set(scores.lead_hours), (24, 72)))]
     shown = shown.sort_values(
         "variable", key=lambda v: v.map(data.layout.labels.index), kind="stable"
     )
@@ -37,21 +38,33 @@ def forecast_report(
         variable=list(map(with_units, shown.variable, shown.units)),
         lead=shown.lead_hours.map("{:g} h".format),
     )
-    for metric in METRICS:
+    is_ensemble = (scores.metric == "crps").any()
+    for metric in (*METRICS, *(ENSEMBLE_METRICS if is_ensemble else ())):
         heading = f"Area-weighted {METRIC_TITLES[metric]} by lead"
         rows = shown[shown.metric == metric]
         report.tables.append(
-            pivot(heading, rows, ["variable", "model"], "lead", in_terminal=metric == "rmse")
+            pivot(
+                heading,
+                rows,
+                ["variable", "model"],
+                "lead",
+                in_terminal=metric in ("rmse", *ENSEMBLE_METRICS),
+            )
         )
     channels = {k: data.layout.channels[k] for k in data.state.without(FORCING)[:MOST_CHANNELS]}
     report.add_figure(
-        "Scores by lead", _scores_by_lead(scores, [c.label for c in channels.values()])
+        "Scores by lead",
+        _scores_by_lead(
+            scores,
+            [c.label for c in channels.values()],
+            ("rmse", *ENSEMBLE_METRICS) if is_ensemble else METRICS,
+        ),
     )
     if losses is not None:
         report.add_figure("Loss in training", loss_curves(losses))
     for k, channel in channels.items() if example else ():
         maps = []
-        for lead in _spread_out(example, (24,)):
+        for lead in spread_out(example, (24,)):
             truth, forecast = (fields[k].numpy() for fields in example[lead])
             row = {"truth": truth, "forecast": forecast, "error": forecast - truth}
             maps.append({f"{name}, +{lead:g} h": field for name, field in row.items()})
@@ -72,7 +85,7 @@ def prediction_report(forecast: xr.Dataset) -> Report:
     report = Report(f"Forecast from {start}", SIMULATED in forecast.attrs, facts)
     ahead = pd.to_timedelta(forecast.time.values - forecast.reference_time.values)
     leads = (ahead.total_seconds() / HOUR).tolist()
-    chosen = _spread_out(leads, (24,))
+    chosen = spread_out(leads, (24,))
     values = layout.stack(forecast.isel(time=[leads.index(lead) for lead in chosen]))
     for k, channel in enumerate(layout.channels[:MOST_CHANNELS]):
         row = {f"+{lead:g} h": fields[k] for lead, fields in zip(chosen, values, strict=True)}
@@ -80,17 +93,20 @@ def prediction_report(forecast: xr.Dataset) -> Report:
     return report
 
 
-def _spread_out(leads: Collection[float], wanted: tuple[float, ...]) -> list[float]:
+def spread_out(leads: Collection[float], wanted: tuple[float, ...]) -> list[float]:
     return sorted({min(leads), max(leads), *(lead for lead in wanted if lead in leads)})
 
 
-def _scores_by_lead(scores: pd.DataFrame, labels: list[str]) -> Figure:
-    figure, axes = panels(len(labels), len(METRICS))
+def _scores_by_lead(scores: pd.DataFrame, labels: list[str], metrics: tuple[str, ...]) -> Figure:
+    figure, axes = panels(len(labels), len(metrics))
     for label, row in zip(labels, axes, strict=True):
-        for metric, panel in zip(METRICS, row, strict=True):
+        for metric, panel in zip(metrics, row, strict=True):
             own = scores[(scores.variable == label) & (scores.metric == metric)]
             lead_curves(
-                panel, own, with_units(f"{METRIC_TITLES[metric]} of {label}", own.units.iloc[0])
+                panel,
+                own,
+                with_units(f"{METRIC_TITLES[metric]} of {label}", own.units.iloc[0]),
+                scores.model.unique(),
             )
     for panel in axes[-1]:
         panel.set_xlabel("lead (h)")

@@ -1,4 +1,4 @@
-"""Spectra of fields that are not periodic, by the cosine transform (Denis et al. 2002)."""
+"""Spectra: zonal ones on a globe, and elsewhere by the cosine transform (Denis et al. 2002)."""
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +53,18 @@ class CosineTransform(nn.Module):
         bands = bands.where(rings > 0, 99).unique_consecutive(return_inverse=True)[1]
         weights = nn.functional.one_hot(bands) * self.counts[:, None]
         return weights / weights.sum(0)
+
+
+def zonal_power(fields: Tensor, weights: Tensor) -> Tensor:
+    """(..., lat, lon) round the globe → (..., wavenumber), averaged over the rows by their area.
+
+    The powers add up to the mean square, as in WeatherBench 2 (Rasp et al. 2024).
+    """
+    mean = fields.mean(-1, keepdim=True)  # taken out first, to spare float32
+    power = 2 * torch.fft.rfft(fields - mean, norm="forward").abs().square()
+    power[..., 0] = mean[..., 0].square()
+    power[..., -1] /= 2 - fields.shape[-1] % 2  # the shortest wave of an even count has no twin
+    return (power * weights.mean(-1, keepdim=True)).mean(-2)
 
 
 def _basis(size: int) -> Tensor:

@@ -1,6 +1,6 @@
 """Train a transition model, and score one, or someone else's forecasts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,15 @@ import torch
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
 from isotach.errors import InputError, require_positive
+from isotach.forecast.breakdown import Breakdown
 from isotach.forecast.converted import on_data
 from isotach.forecast.stored import StoredForecast
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
-from isotach.forecast.verification import BASELINES, Verification
+from isotach.forecast.verification import BASELINES, TABLES, Verification
 from isotach.memory import require_memory
 from isotach.paths import Source
+from isotach.report.breakdown import add_breakdown
 from isotach.report.forecast import forecast_report
 from isotach.runs import checkpoint
 from isotach.runs.building import Builder, Start, model_to_train
@@ -40,6 +42,7 @@ def fit_forecast(
     run: RunFolder,
     trainer: TrainerOptions,
     fingerprints: dict[str, str],
+    results: Sequence[str] = (),
 ) -> None:
     data.device = device_for(trainer)
     for period in ("train", "val"):
@@ -47,7 +50,7 @@ def fit_forecast(
     values = (VALUES_PER_POINT + 4 * model.channels) * (model.window - model.history)
     needed = 4 * values * data.batch_size * data.grid.size
     require_memory("Training", needed, "Lower data.batch_size, or cut a data.box.", data.device)
-    run.start(data.describe(), fingerprints, results=["model.ckpt"])
+    run.start(data.describe(), fingerprints, results=["model.ckpt", *results])
     fit(model, trainer, run, model.name, datamodule=data)
     run.write_model(model.eval())
 
@@ -63,6 +66,8 @@ def train_forecast(
     max_lead_hours: float = 120,
     period: str = "test",
     scores: Sequence[Any] | None = None,
+    regions: Mapping[str, Sequence[float]] | None = None,
+    thresholds: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Fit `model(data.summary)` or fine-tune `init`, save it, and return its scores on `period`."""
@@ -72,8 +77,10 @@ def train_forecast(
     run.keep(data, init)
     module, data = model_to_train(TransitionModel, model, data, init, model_class, period)
     data.windows(period, 2)
-    fit_forecast(module, data, run, trainer, data.fingerprints(period, "forecast"))
-    return _score(Verification(module, data, period, max_lead_hours, scores), run, trainer, seed)
+    breakdown = Breakdown(data.layout, data.state, scores, regions, thresholds)
+    fit_forecast(module, data, run, trainer, data.fingerprints(period, "forecast"), TABLES)
+    verification = Verification(module, data, period, max_lead_hours, scores, None, breakdown)
+    return _score(verification, run, trainer, seed)
 
 
 def evaluate_forecast(
@@ -88,6 +95,8 @@ def evaluate_forecast(
     max_lead_hours: float = 120,
     period: str = "test",
     scores: Sequence[Any] | None = None,
+    regions: Mapping[str, Sequence[float]] | None = None,
+    thresholds: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Score a checkpoint, a file of forecasts under `name`, or both on the same cases."""
@@ -108,11 +117,12 @@ def evaluate_forecast(
         if name in (*BASELINES, module and module.name):
             raise InputError(f"The table already has a row {name}. Give the file another name=.")
         stored = StoredForecast(name, forecast, data)
-    verification = Verification(module, data, period, max_lead_hours, scores, stored)
+    breakdown = Breakdown(data.layout, data.state, own_scores(scores), regions, thresholds)
+    verification = Verification(module, data, period, max_lead_hours, scores, stored, breakdown)
     some = len(verification.starts) < len(data.periods[period]) - 1
     starts = verification.starts.tolist() if some else ""
     facts = data.describe() | {"Starts": str(len(verification.starts))}
-    run.start(facts, data.fingerprints(period, f"forecast{starts}"))
+    run.start(facts, data.fingerprints(period, f"forecast{starts}"), results=TABLES)
     return _score(verification, run, trainer, seed)
 
 
@@ -127,5 +137,10 @@ def _score(
     scores, data = run.write_scores(verification.scores()), verification.data
     title = f"Forecast, {PERIOD_NAMES[verification.period]} period"
     start = int(verification.starts[0])
-    run.finish(forecast_report(title, scores, data, start, verification.example, run.losses()))
+    report = forecast_report(title, scores, data, start, verification.example, run.losses())
+    tables = verification.tables()
+    for name, table in tables.items():
+        run.write_table(name, table)
+    add_breakdown(report, scores, *map(tables.get, TABLES))
+    run.finish(report)
     return scores

@@ -177,13 +177,17 @@ def box_edges(box: object) -> tuple[float, float, float, float]:
     return south, north, west, 360 if east - west >= 360 else (east - west) % 360
 
 
-def cut_box(fields: xr.Dataset, box: object) -> xr.Dataset:
-    """The points inside [south, north, west, east], in either longitude convention."""
+def points_in(lat: np.ndarray, lon: np.ndarray, box: object) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns inside [south, north, west, east], in either longitude convention."""
     south, north, west, width = box_edges(box)
+    rows = np.flatnonzero((lat >= south - SAME_DEGREE) & (lat <= north + SAME_DEGREE))
+    return rows, np.flatnonzero((lon - west + SAME_DEGREE) % 360 <= width + 2 * SAME_DEGREE)
+
+
+def cut_box(fields: xr.Dataset, box: object) -> xr.Dataset:
     require_regular(fields)
     lat, lon = fields.lat.values, fields.lon.values
-    rows = np.flatnonzero((lat >= south - SAME_DEGREE) & (lat <= north + SAME_DEGREE))
-    columns = np.flatnonzero((lon - west + SAME_DEGREE) % 360 <= width + 2 * SAME_DEGREE)
+    rows, columns = points_in(lat, lon, box)
     if min(len(rows), len(columns)) < 2:
         raise InputError(
             f"The box {box} (south, north, west, east) holds fewer than 2×2 grid points. The data "

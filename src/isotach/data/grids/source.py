@@ -12,7 +12,7 @@ from isotach.data.grids.fields import FieldSource, on_own_times, open_fields
 from isotach.data.grids.joining import left_out
 from isotach.data.grids.regridding import regridded, regular_grid
 from isotach.data.meaning import same_quantity
-from isotach.errors import InputError, listing
+from isotach.errors import InputError, listing, require_mapping
 from isotach.progress import say
 
 
@@ -40,7 +40,7 @@ def open_domain(
 
 def selected(fields: xr.Dataset, select: Mapping[str, Any] | None) -> xr.Dataset:
     """One value of each dimension: by its label, or by position where labels are not numbers."""
-    for key, value in _mapping("data.select", select, "{member:0}").items():
+    for key, value in require_mapping("data.select", select, "{member:0}").items():
         dim = key if key in fields.dims else _our_name(key)
         if dim in fields.coords and not fields[dim].ndim and fields[dim].item() == value:
             continue  # the file has no other
@@ -71,15 +71,9 @@ def _our_name(name: str) -> str:
 def with_units(fields: xr.Dataset, units: Mapping[str, str] | None) -> xr.Dataset:
     """State the units of variables or of `level`. A name for another file's namesake is allowed."""
     fields = fields.copy()
-    for name, text in _mapping("data.units", units, '{z:"m2 s-2"}').items():
+    for name, text in require_mapping("data.units", units, '{z:"m2 s-2"}').items():
         if name in fields.variables:
             fields[name].attrs["units"] = str(text)
         elif not any(same_quantity(name, str(own)) for own in fields.data_vars):
             raise InputError(f"data.units: no variable {name!r}. Available: {listing(fields)}.")
     return fields
-
-
-def _mapping(setting: str, value: object, example: str) -> Mapping[str, Any]:
-    if value is not None and not isinstance(value, Mapping):
-        raise InputError(f"{setting} is written as '{setting}={example}', not {value!r}.")
-    return value or {}
