@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import xarray as xr
 from samples import run, waves
 
 from isotach.paths import find_files
@@ -18,7 +19,11 @@ def shown(capsys):
 
 
 def test_roles_levels_gaps_and_masks(tmp_path, shown):
-    fields = waves(40).drop_isel(time=5).assign(height=lambda d: d.msl[0].drop_vars("time") * 0)
+    fields = (
+        waves(40)
+        .drop_isel(time=5)
+        .assign(height=lambda d: xr.zeros_like(d.msl[0].drop_vars("time")))
+    )
     fields["sst"] = fields.air[:, 0].drop_vars("level").where(fields.lat > -90).clip(280, 281)
     fields.to_netcdf(file := tmp_path / "f.nc")
     lines = shown(file)
