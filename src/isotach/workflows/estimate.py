@@ -9,6 +9,7 @@ import torch
 import xarray as xr
 
 from isotach.data.calendars import record_times
+from isotach.data.ensembles import summarized
 from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Layout
 from isotach.data.pairs.gaps import fields_summary
@@ -159,15 +160,6 @@ def _summarized(model: RetrievalModel, members: xr.Dataset, simulated: bool) -> 
         speed = xr.apply_ufunc(np.hypot, *(members[name] for name in names))
         result["wind_speed"] = speed.dims, speed.values, {"units": east.units}
         result.wind_speed.attrs["standard_name"] = "wind_speed"
-    for name in [name for name, field in result.items() if "member" in field.dims]:
-        field = result[name]
-        # Departures from the first member are exactly zero where a value was known.
-        first = field.isel(member=0, drop=True)
-        result[name] = (first + (field - first).mean("member")).assign_attrs(field.attrs)
-        result[f"{name}_members"] = field
-        if field.sizes["member"] > 1:
-            spread = (field - first).std("member", ddof=1).drop_attrs(deep=False)
-            about = {"units": field.attrs.get("units", ""), "long_name": f"spread of {name}"}
-            result[f"{name}_spread"] = spread.assign_attrs(about)
+    result = summarized(result)
     result.attrs = {"Conventions": "CF-1.8"}
     return result.assign_attrs({SIMULATED: "true"} if simulated or model.summary.simulated else {})
