@@ -29,10 +29,12 @@ class Ranks:
             distributed.all_reduce(part)
         return part
 
-    def by_members(self, step: Callable[[Tensor], Tensor], ensemble: Tensor) -> Tensor:
+    def by_members(self, step: Callable[..., Tensor], ensemble: Tensor, *others: Tensor) -> Tensor:
         if self.count == 1:
-            return step(ensemble)
+            return step(ensemble, *others)
         whole = torch.zeros_like(ensemble)
         if len(own := ensemble[self.rank :: self.count]):
-            whole[self.rank :: self.count] = step(own)
+            whole[self.rank :: self.count] = step(
+                own, *(x[self.rank :: self.count] for x in others)
+            )
         return self.summed(whole)

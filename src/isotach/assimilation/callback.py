@@ -30,8 +30,8 @@ class Cycled(LightningModule):
         parameters = inspect.signature(model.forward).parameters.values()
         self.takes_time = sum(p.default is p.empty or p.name == "time" for p in parameters) > 1
 
-    def forward(self, state: Tensor, time: Tensor) -> Tensor:
-        return self.model(state, time) if self.takes_time else self.model(state)
+    def forward(self, state: Tensor, time: Tensor, **noise: Tensor) -> Tensor:
+        return self.model(state, *[time] * self.takes_time, **noise)
 
     def test_step(self, *_: Any) -> None:
         """The callback does the work."""

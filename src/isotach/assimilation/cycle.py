@@ -16,7 +16,7 @@ from isotach.data.state import Constraints
 from isotach.precision import exact_float32
 from isotach.ranks import Ranks
 
-Transition = Callable[[Tensor, Tensor], Tensor]  # of the members and their times
+Transition = Callable[..., Tensor]  # of the members, their times and, if it takes any, `noise`
 Update = Callable[[Tensor, Observations, Tensor, Generator], Tensor]
 Adjustment = Callable[[Tensor, Tensor, Generator], Tensor]  # of the analysis and the background
 
@@ -65,6 +65,7 @@ class Cycle:
         adjustments: Applied in turn to the analysis, as relaxation and rotation are.
         constraints: The bounds that every member keeps, and the forcing and rim that it shares.
         gross_error: Observations this many standard deviations from the background are rejected.
+        noise_maps: Of white noise, that a stochastic model takes for each member.
         leads: Steps of the ensemble forecast that is made from each analysis.
     """
 
@@ -78,6 +79,7 @@ class Cycle:
     constraints: Constraints | None = None
     operators: Operators = field(default_factory=Operators)
     gross_error: float | None = None
+    noise_maps: int = 0
     leads: int = 0
     seed: int = 0
 
@@ -134,11 +136,16 @@ class Cycle:
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """One model step before and after model error, and how many values were clamped."""
 
-        def advance(members: Tensor) -> Tensor:
+        def advance(members: Tensor, noise: Tensor) -> Tensor:
             times = torch.full((len(members),), time, device=members.device)
-            return model(members, times).to(members.dtype).contiguous()
+            given = {"noise": noise} if self.noise_maps else {}
+            return model(members, times, **given).to(members.dtype).contiguous()
 
-        forecast, clamped = Ranks.current().by_members(advance, ensemble), None
+        generator = self._generator(time, 1 + lead)
+        noise = torch.randn(
+            len(ensemble), self.noise_maps, *ensemble.shape[2:], generator=generator
+        )
+        forecast, clamped = Ranks.current().by_members(advance, ensemble, noise), None
         if self.widest is not None:
             widest = self.widest.to(forecast)
             if (forecast.amax(0) - forecast.amin(0) > widest).any():
@@ -148,7 +155,7 @@ class Cycle:
                 clamped = (forecast != free).sum((0, 2, 3))
         if self.model_error is None:
             return forecast, forecast, clamped
-        perturbed = self.model_error(forecast, self._generator(time, 1 + lead))
+        perturbed = self.model_error(forecast, generator)
         return forecast, self._constrained(perturbed, forecast), clamped
 
     def _constrained(self, ensemble: Tensor, before: Tensor) -> Tensor:

@@ -106,8 +106,8 @@ class Experiment:
         return len(self.network.sites(self.data.grid, np.random.default_rng(0))[0])
 
     def observing(self, model: TransitionModel, geometry: Geometry) -> dict[str, Any]:
-        """The callback's arguments that concern observations."""
-        shared = {"step": self.data.step, "seed": self.seed}
+        """The callback's arguments that concern observations and random draws."""
+        shared = {"step": self.data.step, "seed": self.seed, "noise_maps": model.noise_maps}
         if (reported := self.reported) is None:
             errors, layout = self.errors(model), self.data.layout
             return shared | {"observer": self.network.observer(geometry, errors, self.seed, layout)}

@@ -28,12 +28,13 @@ class Converted(TransitionModel):
         state = replace(state, low=low, high=high)
         super().__init__(replace(model.summary, layout=layout, scaling=scaling, state=state))
         self.model, self.name, self.history = model, model.name, model.history
+        self.noise_maps = model.noise_maps
         for name, values in {"factor": factor, "offset": offset}.items():
             self.register_buffer(name, values.float()[:, None, None], persistent=False)
 
-    def next_fields(self, state: Tensor, time: Tensor) -> Tensor:
+    def next_fields(self, state: Tensor, time: Tensor, *noise: Tensor) -> Tensor:
         own = state.unflatten(1, (self.history, -1)) * self.factor + self.offset
-        return (self.model.next_fields(own.flatten(1, 2), time) - self.offset) / self.factor
+        return (self.model.next_fields(own.flatten(1, 2), time, *noise) - self.offset) / self.factor
 
 
 def for_fields(model: TransitionModel, fields: xr.Dataset) -> TransitionModel:

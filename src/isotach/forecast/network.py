@@ -21,6 +21,7 @@ from isotach.nn.training import in_bfloat16
 
 SHORT_HISTORY_SHARE = 0.05  # samples shown without their past, so that one field can start a run
 PLACE_CHANNELS = 4
+CRPS_SHARE = 0.5  # of a stochastic model's training; one member learns the mean at half the cost
 
 
 class NetworkForecaster(TransitionModel):
@@ -30,6 +31,8 @@ class NetworkForecaster(TransitionModel):
         network: Called as `network(inputs, outputs, shape)`, with two counts of channels and the
             grid's shape. It builds a module from (batch, inputs, lat, lon) to the outputs.
         history: Times in the state.
+        noise: Maps of white noise, as the network's last inputs. With any, the model draws its own
+            error, and is trained on the fair CRPS of two members (Lang et al. 2024, AIFS-CRPS).
         rollout_steps, rollout_share: The last share of training scores this many steps ahead.
         mirror: On a grid that spans the equator, also train on its north-south mirror image.
         bfloat16: Run the network in bfloat16 where the hardware has it. States stay in float32.
@@ -47,6 +50,7 @@ class NetworkForecaster(TransitionModel):
         *,
         network: Callable[..., nn.Module],
         history: int = 2,
+        noise: int = 0,
         rollout_steps: int = 2,
         rollout_share: float = 0.3,
         mirror: bool = False,
@@ -56,13 +60,14 @@ class NetworkForecaster(TransitionModel):
     ) -> None:
         super().__init__(summary)
         require_count("model.history", history)
+        require_count("model.noise", noise, least=0)
         require_count("model.rollout_steps", rollout_steps)
         require_between("model.rollout_share", rollout_share, 0, 1)
         require_between("model.weight_decay", weight_decay, 0, 10)
         require_positive("model.learning_rate", learning_rate)
         grid, state = summary.layout.grid, summary.state
         self.history, self.window = history, history + rollout_steps
-        self.rollout_steps = rollout_steps
+        self.rollout_steps, self.noise_maps = rollout_steps, noise
         self.rollout_share = rollout_share
         self.uses_bfloat16 = bfloat16
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
@@ -87,7 +92,7 @@ class NetworkForecaster(TransitionModel):
             "is_diagnostic": is_diagnostic,
         }.items():
             self.register_buffer(name, value, persistent=False)
-        maps = self.place_and_time.channels + PLACE_CHANNELS + len(state.static)
+        maps = self.place_and_time.channels + PLACE_CHANNELS + len(state.static) + noise
         self.network = self._built(network, history * len(self.shown) + maps, len(self.predicted))
 
     def _built(self, network: Any, inputs: int, outputs: int) -> nn.Module:
@@ -100,7 +105,7 @@ class NetworkForecaster(TransitionModel):
             raise InputError("model.network must be a class, built as Net(inputs, outputs, shape).")
         return network(inputs, outputs, self.summary.layout.grid.shape)
 
-    def next_fields(self, state: Tensor, time: Tensor) -> Tensor:
+    def next_fields(self, state: Tensor, time: Tensor, *noise: Tensor) -> Tensor:
         levels = state.unflatten(1, (self.history, self.channels))
         # In a mirror image the northward wind, the vorticity and the latitude change their sign.
         mirrored = bool(self.training and self.mirrors and self.global_step % 2)
@@ -112,6 +117,7 @@ class NetworkForecaster(TransitionModel):
             self.place_and_time(time, mirrored),
             3 * self.place.expand(len(state), -1, -1, -1),  # the factor speeds their learning
             self.static.expand(len(state), -1, -1, -1),
+            *noise,
         ]
         with in_bfloat16(state.device, self.uses_bfloat16):
             outputs = self.network(torch.cat(inputs, 1).flip(flip))
@@ -122,19 +128,31 @@ class NetworkForecaster(TransitionModel):
         before = self.mean.where(self.is_diagnostic, levels[:, 0])
         return (before + tendency * self.std.where(self.is_diagnostic, self.change)) * signs
 
-    def loss(self, past: Tensor, batch: Batch, steps: int) -> Tensor:
-        """Area-weighted RMSE in units of the typical change, averaged over the variables."""
+    def _errors(
+        self, past: Tensor, batch: Batch, steps: int, members: int
+    ) -> tuple[Tensor, Tensor]:
+        """(member, batch, step, channel, lat, lon) in units of the typical change, and weights."""
         observed = batch.fields[:, self.history : self.history + steps]
-        forecasts = self.rollout(
-            past.flatten(1, 2), batch.times[:, self.history - 1], steps, observed
+        starts = batch.times[:, self.history - 1]
+        # Validation always draws the same noise, so that only the weights change its loss.
+        noise = None if self.training else self.noise(starts.tolist(), members)
+        state, time, known = (torch.cat([x] * members) for x in (past, starts, observed))
+        forecasts = torch.stack(
+            list(self.rollout(state.flatten(1, 2), time, steps, known, noise)), 1
         )
-        errors = (torch.stack(list(forecasts), 1) - observed.nan_to_num()) / self.change
+        errors = (forecasts.unflatten(0, (members, -1)) - observed.nan_to_num()) / self.change
         weights = self.constraints.loss_weights * observed.isfinite()
-        squares = (errors.square() * weights).sum((0, 3, 4)) / weights.sum((0, 3, 4)).clamp(
-            min=1e-9
-        )
-        leads = torch.arange(1, steps + 1, device=past.device)[:, None]  # errors grow with the lead
-        return ((squares[:, self.predicted] / leads**1.5).mean(0) + 1e-8).sqrt().mean()
+        return errors, weights / weights.sum((0, 3, 4), keepdim=True).clamp(min=1e-9)
+
+    def loss(self, past: Tensor, batch: Batch, steps: int, as_ensemble: bool = False) -> Tensor:
+        """Area-weighted RMSE, or the fair CRPS of two members, averaged over the variables."""
+        errors, weights = self._errors(past, batch, steps, 2 if as_ensemble else 1)
+        growth = torch.arange(1, steps + 1, device=past.device)[:, None] ** 0.75  # of the errors
+        if as_ensemble:
+            crps = (errors.abs().sum(0) - (errors[0] - errors[1]).abs()) / 2
+            return ((crps * weights).sum((0, 3, 4))[:, self.predicted] / growth).mean()
+        squares = (errors[0].square() * weights).sum((0, 3, 4))[:, self.predicted]
+        return ((squares / growth**2).mean(0) + 1e-8).sqrt().mean()
 
     def _past(self, batch: Batch) -> Tensor:
         if batch.fields.shape[1] < self.window:
@@ -150,13 +168,17 @@ class NetworkForecaster(TransitionModel):
     def training_step(self, batch: Batch, _: int) -> Tensor:
         past = self._past(batch)
         forgets = torch.rand(len(past), 1, 1, 1, 1, device=past.device) < SHORT_HISTORY_SHARE
-        late = share_done(self.trainer) >= 1 - self.rollout_share
-        loss = self.loss(past[:, :1].where(forgets, past), batch, self.rollout_steps if late else 1)
+        done = share_done(self.trainer)
+        steps = self.rollout_steps if done >= 1 - self.rollout_share else 1
+        as_ensemble = self.noise_maps > 0 and done >= 1 - CRPS_SHARE
+        if self.noise_maps:  # dropout would give the members a spread that forecasts then lack
+            self.network.train(not as_ensemble)
+        loss = self.loss(past[:, :1].where(forgets, past), batch, steps, as_ensemble)
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(past))
         return loss
 
     def validation_step(self, batch: Batch, _: int) -> None:
-        loss = self.loss(self._past(batch), batch, self.rollout_steps)
+        loss = self.loss(self._past(batch), batch, self.rollout_steps, self.noise_maps > 0)
         self.log("val_loss", loss, batch_size=len(batch.fields), sync_dist=True)
 
     def weights_for(self, other: Self) -> dict[str, Any]:

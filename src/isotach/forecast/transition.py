@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -28,6 +29,8 @@ class TransitionModel(Model):
     family, summary_type = "forecast", DataSummary
     history = 1  # times in a state
     window = 2  # times in a training sample
+    noise_maps = 0  # of white noise, which a stochastic model's `next_fields` takes third
+    members = 8  # of a stochastic model, in `Trainer.test`
     lead_hours: float = 120  # of `Trainer.test` and `Trainer.predict`
     own_scores: Sequence[Any] = ()  # further scores for `Trainer.test`
     scores: pd.DataFrame  # of the last `Trainer.test`
@@ -51,8 +54,13 @@ class TransitionModel(Model):
         """
         raise NotImplementedError
 
-    def forward(self, state: Tensor, time: Tensor, known: Tensor | None = None) -> Tensor:
-        """The next state, within its bounds. `known` holds the next forcing and rim, if any."""
+    def forward(
+        self, state: Tensor, time: Tensor, known: Tensor | None = None, noise: Tensor | None = None
+    ) -> Tensor:
+        """The next state, within its bounds. `known` holds the next forcing and rim, if any.
+
+        A stochastic model draws its `noise`, (batch, noise_maps, lat, lon), unless it is given.
+        """
         state, rules = fill_holes(state) if self.constraints.has_masks else state, self.constraints
         older = state[:, : -self.channels]
         if self.summary.state.is_driven:
@@ -60,7 +68,9 @@ class TransitionModel(Model):
             known = known.where(known.isfinite(), state[:, : self.channels])  # held through a gap
             is_forcing = rules.forcing.repeat(self.history, 1, 1)
             state = torch.cat([known, older], 1).where(is_forcing, state)
-        free = self.next_fields(state, time)
+        if self.noise_maps and noise is None:
+            noise = torch.randn(len(state), self.noise_maps, *state.shape[2:], device=state.device)
+        free = self.next_fields(state, time, *([] if noise is None else [noise.to(state)]))
         fields = rules.clamped(free)
         if self.training and rules.has_bounds:  # or rain that was cut to zero could never return
             fields = fields.detach() + (free - free.detach())
@@ -76,13 +86,38 @@ class TransitionModel(Model):
         return self.driver(time + self.summary.step)
 
     def rollout(
-        self, state: Tensor, time: Tensor, steps: int, known: Tensor | None = None
+        self,
+        state: Tensor,
+        time: Tensor,
+        steps: int,
+        known: Tensor | None = None,
+        noise: Iterator[Tensor] | None = None,
     ) -> Iterator[Tensor]:
         """The fields after each of `steps` steps. `known` is (batch, step, channel, lat, lon)."""
         for lead in range(steps):
-            given = () if known is None or not self.summary.state.is_driven else (known[:, lead],)
-            state = self(state, time + lead * self.summary.step, *given)
+            given = {"noise": next(noise)} if noise and self.noise_maps else {}
+            if known is not None and self.summary.state.is_driven:
+                given["known"] = known[:, lead]
+            state = self(state, time + lead * self.summary.step, **given)
             yield state[:, : self.channels]
+
+    def noise(self, starts: Sequence[int], members: int, seed: int = 0) -> Iterator[Tensor]:
+        """Each step's noise for (member × start), whichever other starts share the batch."""
+        sources = [np.random.default_rng([seed, start % 2**64]) for start in starts]
+        shape = members, self.noise_maps, *self.summary.layout.grid.shape
+        while True:
+            maps = np.stack([source.standard_normal(shape, np.float32) for source in sources], 1)
+            yield torch.from_numpy(maps).flatten(0, 1)
+
+    def ensemble_rollout(
+        self, state: Tensor, time: Tensor, steps: int, members: int, seed: int = 0
+    ) -> Iterator[Tensor]:
+        """As `rollout`, with members from each start: (member, batch, channel, lat, lon)."""
+        noise = self.noise(time.tolist(), members, seed)
+        state, time = state.repeat(members, 1, 1, 1), time.repeat(members)
+        return (
+            x.unflatten(0, (members, -1)) for x in self.rollout(state, time, steps, None, noise)
+        )
 
     def _data(self) -> Any:
         if (data := getattr(self.trainer, "datamodule", None)) is None:

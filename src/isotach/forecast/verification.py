@@ -15,7 +15,7 @@ from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
 from isotach.data.state import Constraints
 from isotach.data.statistics import Climatology, climatological_members
 from isotach.data.times import HOUR, date_text, span_text
-from isotach.errors import DivergenceError, InputError
+from isotach.errors import DivergenceError, InputError, require_count
 from isotach.forecast.breakdown import OBSERVED, Breakdown
 from isotach.forecast.stored import StoredForecast
 from isotach.geo.filling import fill_holes
@@ -32,10 +32,20 @@ TABLES = "regional_scores.csv", "spectra.csv", "ranks.csv"
 POINTS_PER_BATCH = 100_000
 
 
+def members_of(model: "TransitionModel | None", members: int | None) -> int:
+    if model is not None and model.noise_maps:
+        require_count("members", count := model.members if members is None else members)
+        return count
+    if members not in (None, 1):
+        raise InputError("members= needs a model that draws its own error: model.noise=8.")
+    return 1
+
+
 class Verification(LightningModule):
     """Run with `Trainer.test`. Each lead uses every start whose valid time is in the period.
 
-    With a stored forecast, all models are scored on the starts and leads that it has.
+    `every` thins the starts. With a stored forecast, all models are scored on the starts and
+    leads that it has.
     """
 
     def __init__(
@@ -47,11 +57,15 @@ class Verification(LightningModule):
         scores: Sequence[Any] | None = None,
         stored: StoredForecast | None = None,
         breakdown: Breakdown | None = None,
+        members: int | None = None,
+        every: int = 1,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         self.model = model and model.driven_by(data.record.at)
         self.stored, self.data, self.period = stored, data, period
-        members = 1 if stored is None else stored.members
+        self.members, self.seed = members_of(model, members), seed
+        self.most_members = members = max(self.members, 1 if stored is None else stored.members)
         self.names = [one.name for one in (model, stored) if one is not None]
         self.names += BASELINES if members > 1 else BASELINES[:-1]
         times = data.times(period)
@@ -65,6 +79,7 @@ class Verification(LightningModule):
                     f"{stored.name} starts from {span_text(np.sort(stored.starts))}, and has "
                     f"no start and lead in the {PERIOD_NAMES[period]} period, {span_text(times)}."
                 )
+        self.starts = self.starts[::every]
         self.leads: list[int] = leads.tolist()
         self.scorer = Scorer([*FIELD_SCORES, *own_scores(scores)])
         self.climatology = Climatology(data.record, data.periods["train"])
@@ -86,7 +101,9 @@ class Verification(LightningModule):
         state = record.states(record.find(starts), model.history if model else 1, step)
         state, time = state.to(self.device), torch.from_numpy(starts).to(self.device)
         steps = min(self.leads[-1], last - starts.min()) // step
-        forecasts = model.rollout(state, time, steps) if model else repeat(state, steps)
+        forecasts: Iterator[Tensor] = repeat(state, steps)
+        if model:
+            forecasts = model.ensemble_rollout(state, time, steps, self.members, self.seed)
         for lead, forecast in zip(range(step, (steps + 1) * step, step), forecasts, strict=True):
             found = record.find(starts + lead)
             known = np.flatnonzero((found >= 0) & (starts + lead <= last))
@@ -94,7 +111,7 @@ class Verification(LightningModule):
                 continue
             observed = record[found[known]].to(self.device)
             climatology = self.constraints.clamped(self.climatology(time[known] + lead))
-            compared = [forecast[None, known]] if model else []
+            compared = [forecast[:, known]] if model else []
             if self.stored is not None:
                 compared.append(self.stored.at(starts[known], lead).to(self.device))
             compared += [state[None, known, : observed.shape[1]], climatology[None]]
@@ -103,10 +120,9 @@ class Verification(LightningModule):
             self._score(lead, starts[known].tolist(), compared, observed, climatology)
 
     def _climatological(self, times: np.ndarray) -> Tensor:
-        assert self.stored is not None
         record, train = self.data.record, self.data.periods["train"]
         drawn = np.stack(
-            [climatological_members(record, train, x, self.stored.members) for x in times.tolist()],
+            [climatological_members(record, train, x, self.most_members) for x in times.tolist()],
             1,
         )
         return fill_holes(record[drawn.ravel()]).unflatten(0, drawn.shape).to(self.device)

@@ -89,8 +89,10 @@ class Warnings(Callback):
 
     def _single(self, model: LightningModule, start: int) -> Iterator[Tensor]:
         yield (state := self.cycling.ensemble.mean(0, keepdim=True))
+        maps = self.cycling.cycle.noise_maps
+        calm = {"noise": state.new_zeros(1, maps, *state.shape[2:])} if maps else {}
         for time in range(start, start + self.steps * self.cycling.step, self.cycling.step):
-            yield (state := model(state, torch.tensor([time], device=state.device)))
+            yield (state := model(state, torch.tensor([time], device=state.device), **calm))
 
     def _typed(self, states: Iterator[Tensor], start: int) -> tuple[Tensor, Tensor]:
         probabilities, means = [], []

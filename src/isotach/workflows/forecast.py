@@ -5,17 +5,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
-from isotach.errors import InputError, require_positive
+from isotach.errors import InputError, require_count, require_positive
 from isotach.forecast.breakdown import Breakdown
 from isotach.forecast.converted import on_data
 from isotach.forecast.stored import StoredForecast
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
-from isotach.forecast.verification import BASELINES, TABLES, Verification
+from isotach.forecast.verification import BASELINES, TABLES, Verification, members_of
 from isotach.memory import require_memory
 from isotach.paths import Source
 from isotach.report.breakdown import add_breakdown
@@ -68,18 +69,25 @@ def train_forecast(
     scores: Sequence[Any] | None = None,
     regions: Mapping[str, Sequence[float]] | None = None,
     thresholds: Mapping[str, Any] | None = None,
+    members: int | None = None,
+    every: int = 1,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Fit `model(data.summary)` or fine-tune `init`, save it, and return its scores on `period`."""
     begin_job(trainer, seed, period)
     require_positive("max_lead_hours", max_lead_hours)
+    require_count("every", every)
     scores = own_scores(scores)
     run.keep(data, init)
     module, data = model_to_train(TransitionModel, model, data, init, model_class, period)
     data.windows(period, 2)
     breakdown = Breakdown(data.layout, data.state, scores, regions, thresholds)
-    fit_forecast(module, data, run, trainer, data.fingerprints(period, "forecast"), TABLES)
-    verification = Verification(module, data, period, max_lead_hours, scores, None, breakdown)
+    members = members_of(module, members)
+    fingerprints = _fingerprints(data, period, data.times(period)[:-1:every])
+    fit_forecast(module, data, run, trainer, fingerprints, TABLES)
+    verification = Verification(
+        module, data, period, max_lead_hours, scores, None, breakdown, members, every, seed
+    )
     return _score(verification, run, trainer, seed)
 
 
@@ -97,11 +105,14 @@ def evaluate_forecast(
     scores: Sequence[Any] | None = None,
     regions: Mapping[str, Sequence[float]] | None = None,
     thresholds: Mapping[str, Any] | None = None,
+    members: int | None = None,
+    every: int = 1,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Score a checkpoint, a file of forecasts under `name`, or both on the same cases."""
     begin_job(trainer, seed, period)
     require_positive("max_lead_hours", max_lead_hours)
+    require_count("every", every)
     if ckpt is None and forecast is None:
         raise InputError("This job needs ckpt=…, or forecast=… for a file of forecasts.")
     run.keep(data, ckpt, forecast)
@@ -118,12 +129,17 @@ def evaluate_forecast(
             raise InputError(f"The table already has a row {name}. Give the file another name=.")
         stored = StoredForecast(name, forecast, data)
     breakdown = Breakdown(data.layout, data.state, own_scores(scores), regions, thresholds)
-    verification = Verification(module, data, period, max_lead_hours, scores, stored, breakdown)
-    some = len(verification.starts) < len(data.periods[period]) - 1
-    starts = verification.starts.tolist() if some else ""
+    verification = Verification(
+        module, data, period, max_lead_hours, scores, stored, breakdown, members, every, seed
+    )
     facts = data.describe() | {"Starts": str(len(verification.starts))}
-    run.start(facts, data.fingerprints(period, f"forecast{starts}"), results=TABLES)
+    run.start(facts, _fingerprints(data, period, verification.starts), results=TABLES)
     return _score(verification, run, trainer, seed)
+
+
+def _fingerprints(data: FieldsDataModule, period: str, starts: np.ndarray) -> dict[str, str]:
+    some = len(starts) < len(data.periods[period]) - 1
+    return data.fingerprints(period, f"forecast{starts.tolist() if some else ''}")
 
 
 def _score(
