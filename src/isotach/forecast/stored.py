@@ -10,6 +10,7 @@ import xarray as xr
 from torch import Tensor
 
 from isotach.data.datamodule import FieldsDataModule
+from isotach.data.ensembles import members_in
 from isotach.data.grids.coordinates import plane_of
 from isotach.data.grids.fields import Contents, FieldSource, on_own_times
 from isotach.data.grids.joining import joined, told_apart
@@ -97,7 +98,9 @@ def _for_each_member(field: xr.DataArray, members: xr.DataArray) -> xr.DataArray
 
 def _runs(source: FieldSource, truth: FieldsDataModule) -> tuple[xr.Dataset, dict[str, str]]:
     """The runs, with totals over the truth's windows, and their name for each of its variables."""
-    tiles, channels = Contents.of(source).tiles(), truth.layout.channels
+    contents = Contents.of(source)
+    contents.parts = [(members_in(part), name) for part, name in contents.parts]
+    tiles, channels = contents.tiles(), truth.layout.channels
     fields = joined(tiles, truth.layout.variables, as_runs=True)
     if not {"reference_time", "lead"} <= set(fields.dims):
         raise InputError(

@@ -1,6 +1,7 @@
 """The reports of a transition model and of one forecast."""
 
 from collections.abc import Collection, Mapping
+from itertools import product
 
 import pandas as pd
 import xarray as xr
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from isotach.data.datamodule import FieldsDataModule
+from isotach.data.ensembles import members_in
 from isotach.data.layout import Layout
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.state import FORCING
@@ -75,8 +77,8 @@ def forecast_report(
     return report
 
 
-def prediction_report(forecast: xr.Dataset) -> Report:
-    layout = Layout.of(forecast)
+def prediction_report(forecast: xr.Dataset, trained: Layout) -> Report:
+    layout = Layout.of(forecast[trained.variables])
     first, last, start = (
         time.dt.strftime("%Y-%m-%dT%H:%M").item()
         for time in (forecast.time[0], forecast.time[-1], forecast.reference_time)
@@ -86,10 +88,17 @@ def prediction_report(forecast: xr.Dataset) -> Report:
     ahead = pd.to_timedelta(forecast.time.values - forecast.reference_time.values)
     leads = (ahead.total_seconds() / HOUR).tolist()
     chosen = spread_out(leads, (24,))
-    values = layout.stack(forecast.isel(time=[leads.index(lead) for lead in chosen]))
-    for k, channel in enumerate(layout.channels[:MOST_CHANNELS]):
-        row = {f"+{lead:g} h": fields[k] for lead, fields in zip(chosen, values, strict=True)}
-        report.add_figure(channel.label, map_rows(layout.grid, [row], channel.units))
+    shown = forecast.isel(time=[leads.index(lead) for lead in chosen])
+    kinds = {"": shown}
+    if forecast.sizes.get("member", 1) > 1:
+        facts["Members"] = str(forecast.sizes["member"])
+        spread = xr.Dataset({name: shown[f"{name}_spread"] for name in layout.variables})
+        kinds = {": the mean": shown, ": one member": members_in(shown).isel(member=0)}
+        kinds[": the spread"] = spread
+    values = {kind: layout.stack(fields) for kind, fields in kinds.items()}
+    for (k, channel), kind in product(enumerate(layout.channels[:MOST_CHANNELS]), kinds):
+        row = {f"+{lead:g} h": x[k] for lead, x in zip(chosen, values[kind], strict=True)}
+        report.add_figure(channel.label + kind, map_rows(layout.grid, [row], channel.units))
     return report
 
 

@@ -53,7 +53,10 @@ class RunFolder(Run):
         """Write a dataset that may not fit in memory."""
         with TemporaryDirectory(dir=self.progress) as folder:
             files = [write_netcdf(part, Path(folder, f"{k}.nc")) for k, part in enumerate(parts)]
-            return self.join_parts(name, files, dim)
+            if len(files) > 1:
+                return self.join_parts(name, files, dim)
+            with self.claim.writing(name) as path:
+                return files[0].replace(path)
 
     def join_parts(self, name: str, files: Sequence[Path], dim: str) -> Path:
         options: dict[str, Any] = {
