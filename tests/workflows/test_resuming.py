@@ -106,7 +106,7 @@ def test_a_full_disk_leaves_the_last_model_whole(trained, waves_file, tmp_path, 
     save = torch.save
 
     def save_until_full(content, file):
-        if "family" in content:
+        if "family" in content and not content.get("optimizer_states"):  # the finished model
             file.write(b"PK")
             raise OSError(errno.ENOSPC, "No space left on device")
         save(content, file)
