@@ -132,3 +132,13 @@ def test_hybrid_covariance_is_the_blend(share):
     own, static = (np.cov(x.flatten(1).T) for x in (ensemble, samples))
     expected = (1 - share) * own + share * static * own.trace() / static.trace()
     np.testing.assert_allclose(root.T @ root, expected)
+
+
+def test_members_may_be_labelled_by_their_dates():
+    ensemble, table, _ = problem(BOX, 0.3)
+    dates = pd.date_range("2020-01-01", periods=ensemble.sizes["member"])
+    dated = isotach.analyse(ensemble.assign_coords(member=dates), table)
+    xr.testing.assert_allclose(
+        dated.drop_vars("member"),
+        isotach.analyse(ensemble, table).drop_vars("member", errors="ignore"),
+    )

@@ -47,7 +47,7 @@ def _described(fields: xr.Dataset, axis: str) -> list[str]:
         str(name)
         for name, x in fields.variables.items()
         if (name in fields.dims or x.ndim in ranks or _is_scalar_axis(fields, name, axis))
-        and name not in ("lead", "reference_time")
+        and name not in ("lead", "reference_time", *USUAL_NAMES)  # members may be labelled by date
         and _fits(x, axis)
     ]
     return sorted(names, key=lambda name: (name not in fields.dims, name not in fields.coords))
