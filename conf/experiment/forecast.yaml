@@ -15,4 +15,4 @@ max_lead_hours: 120
 regions: null # boxes to score, beside north, tropics and south: {alps:[44,48,5,16]}
 thresholds: null # for Brier scores: {pr:[1,10]}
 members: null # of a model that draws its own error; null is 8
-every: 1 # score from every so many times
+every: null # score from every so many times; null is all

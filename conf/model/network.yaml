@@ -7,7 +7,7 @@ model:
     _target_: ???
     _partial_: true
   history: 2
-  noise: 0 # 8 makes a model that draws its own error
+  noise: null # 8 makes a model that draws its own error
   rollout_steps: 2
   rollout_share: 0.3
   mirror: false

@@ -4,7 +4,7 @@ model:
   _partial_: true
   widths: [32, 48, 64, 96]
   history: 2
-  noise: 0 # 8 makes a model that draws its own error
+  noise: null # 8 makes a model that draws its own error
   dropout: 0.1
   rollout_steps: 2
   rollout_share: 0.3

@@ -50,7 +50,7 @@ class NetworkForecaster(TransitionModel):
         *,
         network: Callable[..., nn.Module],
         history: int = 2,
-        noise: int = 0,
+        noise: int | None = None,
         rollout_steps: int = 2,
         rollout_share: float = 0.3,
         mirror: bool = False,
@@ -60,7 +60,7 @@ class NetworkForecaster(TransitionModel):
     ) -> None:
         super().__init__(summary)
         require_count("model.history", history)
-        require_count("model.noise", noise, least=0)
+        require_count("model.noise", noise := noise or 0, least=0)
         require_count("model.rollout_steps", rollout_steps)
         require_between("model.rollout_share", rollout_share, 0, 1)
         require_between("model.weight_decay", weight_decay, 0, 10)

@@ -21,7 +21,7 @@ class UNetForecaster(NetworkForecaster):
         *,
         widths: Sequence[int] = (32, 48, 64, 96),
         history: int = 2,
-        noise: int = 0,
+        noise: int | None = None,
         dropout: float = 0.1,
         rollout_steps: int = 2,
         rollout_share: float = 0.3,
@@ -35,7 +35,9 @@ class UNetForecaster(NetworkForecaster):
         edges = Edges.of(summary.layout.grid)
         super().__init__(
             summary,
-            network=lambda inputs, outputs, _: UNet(inputs, outputs, widths, edges, dropout, noise),
+            network=lambda inputs, outputs, _: UNet(
+                inputs, outputs, widths, edges, dropout, noise or 0
+            ),
             history=history,
             noise=noise,
             rollout_steps=rollout_steps,

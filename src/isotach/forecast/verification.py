@@ -58,7 +58,7 @@ class Verification(LightningModule):
         stored: StoredForecast | None = None,
         breakdown: Breakdown | None = None,
         members: int | None = None,
-        every: int = 1,
+        every: int | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()

@@ -70,13 +70,13 @@ def train_forecast(
     regions: Mapping[str, Sequence[float]] | None = None,
     thresholds: Mapping[str, Any] | None = None,
     members: int | None = None,
-    every: int = 1,
+    every: int | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Fit `model(data.summary)` or fine-tune `init`, save it, and return its scores on `period`."""
     begin_job(trainer, seed, period)
     require_positive("max_lead_hours", max_lead_hours)
-    require_count("every", every)
+    require_count("every", 1 if every is None else every)
     scores = own_scores(scores)
     run.keep(data, init)
     module, data = model_to_train(TransitionModel, model, data, init, model_class, period)
@@ -106,13 +106,13 @@ def evaluate_forecast(
     regions: Mapping[str, Sequence[float]] | None = None,
     thresholds: Mapping[str, Any] | None = None,
     members: int | None = None,
-    every: int = 1,
+    every: int | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Score a checkpoint, a file of forecasts under `name`, or both on the same cases."""
     begin_job(trainer, seed, period)
     require_positive("max_lead_hours", max_lead_hours)
-    require_count("every", every)
+    require_count("every", 1 if every is None else every)
     if ckpt is None and forecast is None:
         raise InputError("This job needs ckpt=…, or forecast=… for a file of forecasts.")
     run.keep(data, ckpt, forecast)
