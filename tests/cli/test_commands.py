@@ -22,7 +22,7 @@ MISTAKES = {
     "train model=big": "thesis, unet",
     "train experiment=retrieval model=thesis": "Available: cddpm, cddpm_paper, cnn",
     "train experiment=retrieval data.path=DATA": "dimensions sample, y, x",
-    "predict ckpt=CKPT input=DATA members=3": "takes no members",
+    "predict ckpt=CKPT input=DATA steps=3": "takes no steps",
     "train filter=thesis": "takes no filter=",
     "train data.pth=x": "Available: data.path, data.variables",
     "train model=thesis model.widths=[4]": "model.kernel_height",
