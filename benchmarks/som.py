@@ -5,16 +5,21 @@ python benchmarks/som.py
 All run 20 epochs, ending at a neighbourhood width of one neuron, and one function scores all.
 """
 
+import sys
+from contextlib import redirect_stdout
+
 import numpy as np
 import torch
 from minisom import MiniSom
 from scipy.ndimage import gaussian_filter
 from timing import median_time, print_header
 from torchsom import SOM as TorchSOM
-from xpysom import XPySom
 
 import isotach
 from isotach.data.simulated.atmosphere import cached_atmosphere
+
+with redirect_stdout(sys.stderr):  # it prints warnings, which would land in the page
+    from xpysom import XPySom
 
 EPOCHS = 20
 
@@ -83,7 +88,7 @@ def main():
     for fields, count, side, peers in CASES:
         x, own = fields(count), None
         for tool in (ours, *peers):
-            repeats = 1 if count > 10_000 or tool in (torchsom, minisom) else 3
+            repeats = 1 if count > 10_000 or tool in (torchsom, minisom) else 5
             seconds, prototypes = median_time(repeats, tool, x, side)
             own = own or seconds
             quantization, topographic = errors(x, prototypes, side)
