@@ -1,6 +1,7 @@
 """Write files whole or not at all."""
 
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,15 @@ def require_absent(folder: Path, names: Iterable[str]) -> None:
 def unpacking_limit(archive: Path) -> int:
     """In bytes. Weather data shrinks to a tenth at best, so more than this is a mistake."""
     return max(ALWAYS_UNPACKED, 50 * archive.stat().st_size)
+
+
+def file_checksum(path: Path) -> int:
+    """CRC-32, as a ZIP file records it."""
+    total = 0
+    with path.open("rb") as stream:
+        while block := stream.read(2**24):
+            total = zlib.crc32(block, total)
+    return total
 
 
 def write_text(path: Path, text: str) -> None:

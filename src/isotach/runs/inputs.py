@@ -10,6 +10,7 @@ from typing import Any
 import xarray as xr
 
 from isotach.errors import InputError
+from isotach.files import file_checksum
 from isotach.paths import find_files
 
 # Larger sources are known by their files' sizes and times, since reading them would take long.
@@ -67,11 +68,7 @@ def digests(pattern: str) -> dict[str, str]:
 
 @lru_cache(maxsize=4096)  # the jobs of a sweep share their files
 def _checksum(file: Path, *_: int) -> int:
-    total = 0
-    with file.open("rb") as stream:
-        while block := stream.read(2**24):
-            total = zlib.crc32(block, total)
-    return total
+    return file_checksum(file)
 
 
 def changes_since(before: Mapping[str, Mapping[str, str]]) -> list[str]:

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from isotach.data.grids.netcdf import open_netcdf, open_zarr
 from isotach.data.grids.tiles import Tile
 from isotach.errors import InputError, require_extra
-from isotach.files import unpacking_limit
+from isotach.files import file_checksum, unpacking_limit
 
 ZARR_MARKS = (".zgroup", "zarr.json")
 NOT_FIELDS = (".txt", ".json", ".png", ".pdf", ".md", ".idx")
@@ -111,8 +111,4 @@ def _unpack(archive: zipfile.ZipFile, file: Path, folder: Path) -> list[Path]:
 def _is_whole(path: Path, member: zipfile.ZipInfo) -> bool:
     if not path.is_file() or path.stat().st_size != member.file_size:
         return False
-    checksum = 0
-    with path.open("rb") as stream:
-        while block := stream.read(2**24):
-            checksum = zlib.crc32(block, checksum)
-    return checksum == member.CRC
+    return file_checksum(path) == member.CRC
