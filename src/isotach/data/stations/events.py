@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from isotach.data.tables.providers import MILE
 from isotach.errors import InputError, listing, require_between, require_choice
 
-MILE = 1609.344
 COMPARISONS = {"above": ">", "below": "<", "at_least": "≥", "at_most": "≤"}
 UNITS_BY_SUFFIX = {"k": "K", "m": "m", "mm": "mm", "ms": "m/s", "pa": "Pa", "deg": "°"}
 FLAGS = ("yellow", "red")

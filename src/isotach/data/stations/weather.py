@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from isotach.data.stations.events import PHENOMENA, Phenomenon
+from isotach.data.tables.providers import wind_components
 from isotach.data.times import DAY, HOUR, to_seconds
 
 NEAR_ENOUGH = 20 * 60  # seconds between a report and the time that it stands for
@@ -35,9 +36,10 @@ class Series:
         if name == "hourly_precip_mm":
             return self.column("precip_mm") / self.column("precip_hours")
         if name in ("eastward_wind_ms", "northward_wind_ms"):
-            speed, part = self.column("wind_speed_ms"), np.sin if "east" in name else np.cos
-            along = -speed * part(np.deg2rad(self.column("wind_direction_deg")))
-            return np.where(speed == 0, 0, along)  # a calm has no direction
+            east, north = wind_components(
+                self.column("wind_speed_ms"), self.column("wind_direction_deg")
+            )
+            return east if name == "eastward_wind_ms" else north
         return np.full(len(self.times), np.nan)
 
     def around(self, phenomenon: Phenomenon, times: np.ndarray) -> np.ndarray:

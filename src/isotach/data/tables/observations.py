@@ -8,6 +8,7 @@ import pandas as pd
 from isotach.data.layout import Layout
 from isotach.data.meaning import conversion, quantity, same_dimension
 from isotach.data.tables.dates import TIME_COLUMNS, row_times
+from isotach.data.tables.providers import wind_components
 from isotach.data.tables.reports import open_observations
 from isotach.data.tables.sheets import column_names
 from isotach.data.tables.text import PLACE_COLUMNS, read_table
@@ -117,8 +118,7 @@ def from_station_reports(reports: pd.DataFrame, layout: Layout) -> pd.DataFrame:
         columns=["msl_pa", "temperature_k", "wind_speed_ms", "wind_direction_deg"]
     )
     pressure, temperature, speed, direction = given.to_numpy(float, na_value=np.nan).T
-    whence = np.deg2rad(np.where(speed == 0, 0, direction))  # a calm has no direction
-    measured = pressure, temperature, -speed * np.sin(whence), -speed * np.cos(whence)
+    measured = pressure, temperature, *wind_components(speed, direction)
     parts = []
     for channel in layout.channels:
         for (meaning, (units, error)), values in zip(REPORTED.items(), measured, strict=True):

@@ -38,6 +38,12 @@ def require_utc(table: Table, utc_offset: float | None, layout: str) -> None:
         raise InputError(f"{table.file} is {layout}, whose times are UTC. Leave utc_offset out.")
 
 
+def wind_components(speed: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eastward and northward, of a wind that comes from `degrees`."""
+    whence = np.deg2rad(np.where(speed == 0, 0, degrees))  # a calm has no direction
+    return -speed * np.sin(whence), -speed * np.cos(whence)
+
+
 def _direction(degrees: np.ndarray) -> np.ndarray:
     """Weather services write north as 360, and 0 for a calm or a variable wind."""
     return np.where(degrees == 0, np.nan, degrees)
