@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import fft, linalg, ndimage, stats
 from skimage import metrics
 
-from isotach.scores.gridded import fair_crps
+from isotach.scores.gridded import crps_of_errors
 from isotach.scores.images import image_scores
 from isotach.scores.intervals import estimate
 from isotach.scores.perceptual import Perception, frechet_distance
@@ -48,7 +48,7 @@ def test_fair_crps_matches_the_scores_package():
         "m",
         method="fair",
     )
-    own = fair_crps(torch.tensor(members), torch.tensor(TRUTH), weights=torch.ones(1))
+    own = crps_of_errors(torch.tensor(members) - torch.tensor(TRUTH), weights=torch.ones(1))
     assert own.item() == pytest.approx(float(expected))
 
 

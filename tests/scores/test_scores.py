@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from isotach.scores.gridded import fair_crps, rank_histogram
+from isotach.scores.gridded import crps_of_errors, rank_histogram
 from isotach.scores.intervals import estimate
 from isotach.scores.scorer import Scorer
 
@@ -18,11 +18,11 @@ def test_crps_matches_the_sum_over_pairs(members, weights):
     ensemble, truth = torch.randn(members, 3, 5, 6).double(), torch.randn(3, 5, 6).double()
     pairs = (ensemble - ensemble[:, None]).abs().sum((0, 1)) / (2 * members * (members - 1))
     expected = (((ensemble - truth).abs().mean(0) - pairs) * weights).mean((1, 2))
-    torch.testing.assert_close(fair_crps(ensemble, truth, weights=weights), expected)
+    torch.testing.assert_close(crps_of_errors(ensemble - truth, weights=weights), expected)
 
 
 def test_crps_of_a_few_members_is_that_of_their_gaussian():
-    crps = fair_crps(torch.randn(4, 300, 300), torch.zeros(300, 300), weights=torch.ones(1))
+    crps = crps_of_errors(torch.randn(4, 300, 300) - torch.zeros(300, 300), weights=torch.ones(1))
     assert crps == pytest.approx((2**0.5 - 1) / np.pi**0.5, rel=0.02)
 
 

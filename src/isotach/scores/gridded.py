@@ -19,12 +19,8 @@ def anomaly_correlation(forecast: Tensor, truth: Tensor, *, weights: Tensor) -> 
     return torch.where(size > 0, area_mean(forecast * truth, weights) / size, 0)
 
 
-def fair_crps(ensemble: Tensor, truth: Tensor, *, weights: Tensor) -> Tensor:
-    """mean |xᵢ − y| − Σ |xᵢ − xⱼ| / (2 N (N − 1)), with members first (Ferro 2014)."""
-    return crps_of_errors(ensemble - truth, weights=weights)
-
-
 def crps_of_errors(errors: Tensor, *, weights: Tensor) -> Tensor:
+    """The fair CRPS, mean |eᵢ| − Σ |eᵢ − eⱼ| / (2 N (N − 1)), with members first (Ferro 2014)."""
     members, errors = len(errors), errors.movedim(0, -1).contiguous()
     # NumPy's vectorized sort is ten times as fast as torch's on a CPU.
     ordered = torch.from_numpy(np.sort(errors.numpy())) if errors.is_cpu else errors.sort().values
