@@ -107,6 +107,13 @@ def test_each_member_of_a_file_starts_its_own_forecast(trained):
         forecast(model, result, members=4)
 
 
+def test_another_variables_times_do_not_move_the_start(trained, tmp_path):
+    waves(4).to_netcdf(tmp_path / "own.nc")
+    waves(7, step="3h")[["msl"]].rename(msl="other").to_netcdf(tmp_path / "other.nc")
+    result = forecast(isotach.load(trained), f"{tmp_path}/*.nc", lead_hours=6)
+    assert result.reference_time == np.datetime64("2020-01-01T18")
+
+
 def test_a_filter_continues_with_the_same_noise_and_starts_a_forecast(
     stochastic, trained, waves_file, tmp_path
 ):

@@ -57,7 +57,7 @@ class Prediction:
         self.model = model = for_fields(model.eval(), starts[0])
         records = [Record(*model.summary.layout.align(x), model.summary) for x in starts]
         self.layout, index = records[0].layout, _start_index(model, records[0], start)
-        self.time, self.began = int(records[0].times[index]), fields.time.values[index]
+        self.time, self.began = int(records[0].times[index]), records[0].fields.time.values[index]
         self.bytes_per_time = self.members * records[0].bytes_per_time
         needed = 8 * self.bytes_per_time + BYTES_PER_POINT * self.members * self.layout.grid.size
         require_memory("The forecast", needed, "Lower members.", model.device)
