@@ -1,6 +1,8 @@
 """The memory and the cores that a job may use, which on a cluster are not the whole node's."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -9,6 +11,7 @@ from dask.system import cpu_count
 
 from isotach.errors import InputError
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 OWN_GROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -47,3 +50,14 @@ def require_memory(
             f"{job} needs about {needed / 2**30:,.0f} GB of memory, and may have "
             f"{limit / 2**30:.0f} GB. {advice}"
         )
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the blocks of freed tensors, and not hand them back after every step.
+
+    Fetching the pages again took a seventh of a training step on a CPU.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that every version accepts
+        mallopt(M_TRIM_THRESHOLD, 2**30)

@@ -18,7 +18,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from isotach.errors import DivergenceError, InputError, require_choice, require_count
-from isotach.memory import allotted_cores
+from isotach.memory import allotted_cores, keep_freed_memory
 from isotach.precision import require_unrounded
 from isotach.progress import Progress
 from isotach.runs.run import Run
@@ -48,7 +48,7 @@ class ShowProgress(Callback):
         self.description = description
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        steps = trainer.estimated_stepping_batches  # endless if only max_time limits it
+        steps = trainer.estimated_stepping_batches - trainer.global_step  # endless under max_time
         self.progress = Progress(self.description, int(steps) if 0 <= steps < math.inf else None)
 
     def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -176,6 +176,7 @@ def begin_job(options: TrainerOptions, seed: int, period: str = "test") -> torch
     require_unrounded((options or {}).get("precision"))
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > allotted_cores():
         torch.set_num_threads(allotted_cores())
+    keep_freed_memory()
     torch.manual_seed(seed)
     return device_for(options)
 
