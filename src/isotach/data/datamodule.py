@@ -21,7 +21,7 @@ from isotach.data.simulated.atmosphere import SIMULATED, cached_atmosphere
 from isotach.data.splits import split_times, unbroken_windows
 from isotach.data.state import State
 from isotach.data.state_fitting import StateSettings
-from isotach.data.statistics import fit_scaling
+from isotach.data.statistics import fit_statistics
 from isotach.data.summary import PERIOD_NAMES, DataSummary
 from isotach.data.times import HOUR, span_text, spans_a_year, time_of_day, time_step
 from isotach.data.translation import in_terms_of
@@ -32,7 +32,7 @@ from isotach.paths import Source
 
 # Grid points in a batch, and the most samples. A GPU idles on a CPU's batch.
 BATCH_SIZES = {"cpu": (45_000, 32), "cuda": (360_000, 64)}
-MOST_VALIDATION_WINDOWS = 256
+MOST_VALIDATION_WINDOWS = 128
 
 
 class FieldsDataModule(DataModule[DataSummary]):
@@ -222,9 +222,12 @@ class FieldsDataModule(DataModule[DataSummary]):
         return self.summarize()
 
     def summarize(self) -> DataSummary:
+        scaling, normals = fit_statistics(self.record, self.periods["train"], self.step)
         return DataSummary(
             layout=self.layout,
-            scaling=fit_scaling(self.record, self.periods["train"], self.step),
+            scaling=scaling,
+            normals=normals,
+            daily_cycle=normals.daily > 0,
             step=self.step,
             times_of_day=np.unique(time_of_day(self.times("train"))).tolist(),
             seasonal=spans_a_year(self.times("train")),

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from isotach.data.normals import Normals, NormalsFit
 from isotach.data.record import Record
 from isotach.data.summary import Scaling
 from isotach.data.times import DAY, YEAR, apart_in_day, spans_a_year, time_of_day
@@ -13,11 +14,11 @@ from isotach.progress import tracked
 SEASON_DAYS = 15  # either side of a date
 
 
-def fit_scaling(record: Record, period: np.ndarray, step: int) -> Scaling:
+def fit_statistics(record: Record, period: np.ndarray, step: int) -> tuple[Scaling, Normals]:
     # Sums are taken about the first field's mean, since pressure varies by 1% of its size.
     origin = record[period[:1]].double().nanmean((0, 2, 3))
     total, squares, changes = torch.zeros(3, len(origin), dtype=torch.float64)
-    pairs = 0
+    pairs, fit = 0, NormalsFit(record.times[period], step)
     for block in tracked(record.blocks(period), "Scaling"):
         index = np.append(max(block[0] - 1, period[0]), block)
         values = record[index].double() - origin[:, None, None]
@@ -26,11 +27,13 @@ def fit_scaling(record: Record, period: np.ndarray, step: int) -> Scaling:
         squares += values[1:].square().nanmean((2, 3)).sum(0)
         changes += values.diff(dim=0).square().nanmean((2, 3))[follows].nansum(0)
         pairs += int(follows.sum())
+        fit.add(record.times[block], fill_holes(values[1:]))
     mean = total / len(period)
     std = (squares / len(period) - mean**2).clamp(min=0).sqrt()
     std = torch.where(std > 0, std, 1.0)
     change = torch.maximum((changes / max(pairs, 1)).sqrt(), 1e-4 * std)
-    return Scaling((origin + mean).tolist(), std.tolist(), change.tolist())
+    scaling = Scaling((origin + mean).tolist(), std.tolist(), change.tolist())
+    return scaling, fit.normals(origin, change)
 
 
 class Climatology(nn.Module):

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from isotach.data.layout import Layout
+from isotach.data.normals import Normals
 from isotach.data.state import State
 from isotach.data.times import date_text, span_text
 from isotach.errors import InputError
@@ -28,6 +29,8 @@ class DataSummary:
 
     layout: Layout
     scaling: Scaling
+    normals: Normals | None  # format 1 has none
+    daily_cycle: bool
     step: int
     times_of_day: list[int]
     seasonal: bool
@@ -37,7 +40,8 @@ class DataSummary:
     earlier: list[dict[str, Any]]  # `periods` and `simulated` of the data before any fine-tuning
 
     def to_plain(self) -> dict[str, Any]:
-        parts = {"scaling": asdict(self.scaling), "state": vars(self.state)}
+        parts: dict[str, Any] = {"scaling": asdict(self.scaling), "state": vars(self.state)}
+        parts["normals"] = self.normals and vars(self.normals)
         return vars(self) | parts | {"layout": self.layout.to_plain()}
 
     @classmethod
@@ -45,15 +49,20 @@ class DataSummary:
         layout, state = Layout.from_plain(plain["layout"]), plain.get("state")  # none in format 1
         built: dict[str, Any] = {"layout": layout, "scaling": Scaling(**plain["scaling"])}
         built["state"] = State(**state) if state else State.unconstrained(len(layout.channels))
-        return cls(**plain | built | {"earlier": plain.get("earlier", [])})
+        built["normals"] = Normals(**plain["normals"]) if plain.get("normals") else None
+        format_1 = {"earlier": [], "daily_cycle": len(plain["times_of_day"]) > 1}
+        return cls(**format_1 | plain | built)
 
     def continued_on(self, other: "DataSummary") -> Self:
         """After fine-tuning on the data of `other`. The scaling stays, as the weights expect it."""
         own, moved = {"periods": self.periods, "simulated": self.simulated}, not self.fits(other)
-        earlier = [*self.earlier, own]
+        earlier, normals = [*self.earlier, own], self.normals
+        if moved and normals and other.normals:
+            normals = replace(other.normals, spread=normals.spread)
         return replace(
             self,
             layout=other.layout if moved else self.layout,
+            normals=normals,
             state=other.state,
             periods=other.periods,
             simulated=other.simulated,
