@@ -11,6 +11,7 @@ start: null # a forecast starts from the input's last time, and warnings from it
 lead_hours: null # 120 for a forecast, and 54 for warnings
 boundary: null # for a regional forecast model: fields that give its rim, and its forcing
 members: null # of a forecast: the input's, or 20 if the model draws them; of retrieval: the checkpoint's
+format: null # of a forecast: netcdf, which null is too, or zarr
 # Station reports. Those up to the start sharpen the warnings of a model that was trained with
 # data.report_ages. With later ones, warnings are replayed beside the observed weather.
 observations: null

@@ -5,7 +5,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -156,6 +156,19 @@ class Claim:
             self.publish()
             if (self.progress / LOG).exists():
                 (self.progress / LOG).replace(self.log_folder() / LOG)
+
+    def move_in(self, folder: Path, files: Sequence[Path]) -> Path:
+        """Take over a result of many files, which lie ready at these paths under `folder`."""
+        names = [file.as_posix() for file in files]
+        self.require_free(names)
+        if self.stale:
+            self._remove_stale()
+            self.publish()
+        self.publish(*names)
+        for file in files:
+            (self.path / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file).replace(self.path / file)
+        return self.path
 
     def log_folder(self) -> Path:
         if self.stale:

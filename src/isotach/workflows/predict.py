@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from isotach.errors import InputError, listing
+from isotach.errors import InputError, listing, require_choice
 from isotach.forecast.transition import TransitionModel
 from isotach.maptyping.model import TypingModel
 from isotach.memory import require_memory
@@ -23,6 +23,7 @@ from isotach.workflows.prediction import Prediction
 from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import predict_warnings
 
+FILES = {"netcdf": "forecast.nc", "zarr": "forecast.zarr"}
 LOADED_BYTES = 2**30  # a larger forecast is returned lazily, from its file
 
 
@@ -57,11 +58,13 @@ def predict_forecast(
     lead_hours: float = 120,
     boundary: Source | None = None,
     members: int | None = None,
+    format: str = "netcdf",
 ) -> xr.Dataset:
+    require_choice("format", format, FILES)
     run.keep(boundary)
     prediction = Prediction(model, input, start, lead_hours, boundary, members)
-    run.start({}, results=["forecast.nc"])
-    path = run.write_parts("forecast.nc", prediction.parts(torch.initial_seed()), "time")
+    run.start({}, results=run.files_in(FILES[format]))
+    path = run.write_parts(FILES[format], prediction.parts(torch.initial_seed()), "time")
     print(f"Forecast: {path.resolve()}")
     with xr.open_dataset(path) as result:
         run.finish(prediction_report(result, prediction.layout))

@@ -50,13 +50,31 @@ class RunFolder(Run):
             write_netcdf(marked, path)
 
     def write_parts(self, name: str, parts: Iterable[xr.Dataset], dim: str) -> Path:
-        """Write a dataset that may not fit in memory."""
+        """Write a dataset that may not fit in memory, as netCDF or, by its name, as Zarr."""
+        if name.endswith(".zarr"):
+            return self._write_store(name, parts, dim)
         with TemporaryDirectory(dir=self.progress) as folder:
             files = [write_netcdf(part, Path(folder, f"{k}.nc")) for k, part in enumerate(parts)]
             if len(files) > 1:
                 return self.join_parts(name, files, dim)
             with self.claim.writing(name) as path:
                 return files[0].replace(path)
+
+    def files_in(self, name: str) -> list[str]:
+        """The file `name`, or those that the folder of that name holds now."""
+        found = [x for x in (self.path / name).rglob("*") if not x.is_dir()]
+        return [x.relative_to(self.path).as_posix() for x in found] or [name]
+
+    def _write_store(self, name: str, parts: Iterable[xr.Dataset], dim: str) -> Path:
+        with TemporaryDirectory(dir=self.progress) as folder:
+            for k, part in enumerate(map(_described, parts)):
+                seconds = {dim: {"units": "seconds since 1970-01-01", "dtype": "int64"}}
+                chunks = {x: {"chunks": (1, *field.shape[1:])} for x, field in part.items()}
+                first = {"encoding": seconds | chunks}
+                options: dict[str, Any] = {"append_dim": dim} if k else first
+                part.to_zarr(Path(folder, name), zarr_format=2, **options)
+            files = [x.relative_to(folder) for x in Path(folder).rglob("*") if x.is_file()]
+            return self.claim.move_in(Path(folder), files) / name
 
     def join_parts(self, name: str, files: Sequence[Path], dim: str) -> Path:
         options: dict[str, Any] = {
@@ -86,9 +104,14 @@ class RunFolder(Run):
         print(f"Report: {self.path.resolve() / 'report.html'}")
 
 
-def write_netcdf(fields: xr.Dataset, path: Path) -> Path:
+def _described(fields: xr.Dataset) -> xr.Dataset:
     fields = fields.assign_attrs(source="Isotach")
     fields.time.attrs["standard_name"] = "time"
+    return fields
+
+
+def write_netcdf(fields: xr.Dataset, path: Path) -> Path:
+    fields = _described(fields)
     encoding = {axis: {"_FillValue": None} for axis in fields.coords}
     with written_whole(path) as scratch:
         fields.to_netcdf(scratch, engine="netcdf4", encoding=encoding)
