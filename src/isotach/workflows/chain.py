@@ -1,6 +1,7 @@
 """From observations to station warnings: analysis, ensemble forecast, map types and flags."""
 
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,7 @@ from isotach.workflows.maptyping import fitted_with_flags
 from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import LEAD_HOURS, RESULTS, write_outlooks
 
+THRESHOLDS = "thresholds.csv"
 SMALL_WIDTHS = 16, 32, 48
 SMALL_TRAINING = {"max_epochs": 4}
 
@@ -104,7 +106,7 @@ def chain(
     facts["Forecasts"] = f"{len(warnings.starts)}, from {span_text(warnings.starts)}"
     facts["Domain"] = typed.model.summary.domain
     prints = experiment.fingerprints(np.append(warnings.starts, typed.model.archive.times.numpy()))
-    run.start(facts, prints, RESULTS)
+    run.start(facts, prints, [*RESULTS, THRESHOLDS])
 
     cycle(
         model,
@@ -121,6 +123,9 @@ def chain(
 
     table, latest = warnings.results(data.record, weather)
     scores = run.write_scores(table)
+    thresholds: dict[str, Any] = {"event": [event.name for event in typed.model.events]}
+    thresholds |= {"threshold": latest.model.thresholds, "for_true_fields": typed.model.thresholds}
+    run.write_table(THRESHOLDS, pd.DataFrame(thresholds))
     simulated = data.simulated or model.summary.simulated or typed.model.summary.simulated
     facts |= write_outlooks([latest], simulated, run)
     run.finish(

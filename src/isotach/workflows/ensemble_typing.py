@@ -1,6 +1,7 @@
 """The map types of every member of an ensemble forecast, as a callback beside the filter."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,7 @@ from isotach.geo.filling import fill_holes
 from isotach.geo.regrid import Regridder
 from isotach.maptyping.model import TypingModel
 from isotach.maptyping.outlook import Outlook, outlook
+from isotach.maptyping.verification import flag_thresholds
 from isotach.paths import Source
 from isotach.scores.events import event_rows
 from isotach.scores.score import RMSE
@@ -108,31 +110,40 @@ class Warnings(Callback):
         model = self.typing.model
         valid = self.starts[:, None] + self.cycling.step * np.arange(self.steps + 1)
         observed = None if reports is None else model.summary.weather(reports, valid)
-        scores = scores_table(self._score_rows(record, valid, observed))
+        true = np.full((*valid.shape, model.station_count, len(model.events)), np.nan, np.float32)
+        outcome = true.copy() if observed is None else outcomes(observed, model.events).numpy()
+        for time in np.intersect1d(valid, record.times).tolist():
+            fields = self.typing.fields(record[record.find(np.array([time]))])
+            true[valid == time] = self.typing.probabilities(fields, time).numpy()
+        scores = scores_table(self._score_rows(valid, true, outcome))
         assert self.mean_fields is not None
         last, times = int(self.starts[-1]), torch.from_numpy(valid[-1])
         replay = None if observed is None or observed[-1].isnan().all() else observed[-1]
-        return scores, outlook(model, self.mean_fields, times, last, replay, self.ensemble[last])
+        flagging = self._with_own_thresholds(valid, np.where(np.isnan(outcome), true, outcome))
+        return scores, outlook(flagging, self.mean_fields, times, last, replay, self.ensemble[last])
+
+    def _with_own_thresholds(self, valid: np.ndarray, outcome: np.ndarray) -> TypingModel:
+        """The mean over members is less sharp than a true field's probability, so needs its own.
+
+        Outcomes count only if they were known when the last forecast began.
+        """
+        model, known = deepcopy(self.typing.model), valid <= self.starts[-1]
+        forecast = torch.stack(list(self.ensemble.values())).flatten(0, 1).numpy()
+        outcome = np.where(known[..., None, None], outcome, np.nan).reshape(forecast.shape)
+        model.thresholds = torch.tensor(flag_thresholds(forecast, outcome), dtype=torch.float32)
+        model.record = torch.zeros_like(model.record)  # it was of the other thresholds
+        return model
 
     def _score_rows(
-        self, record: Record, valid: np.ndarray, observed: Tensor | None
+        self, valid: np.ndarray, true: np.ndarray, outcome: np.ndarray
     ) -> Iterator[dict[str, Any]]:
-        """`valid` is (start, lead), and `observed` the stations' weather at those times."""
+        """`valid` is (start, lead), and the others are (start, lead, station, event)."""
         model = self.typing.model
         climatology = model.climatology_at(torch.from_numpy(valid)).numpy()
         kinds = {"ensemble": self.ensemble, "single_forecast": self.single}
         forecast = {
             name: torch.stack(list(by_start.values())).numpy() for name, by_start in kinds.items()
         }
-        true = np.full_like(climatology, np.nan)
-        for time in np.intersect1d(valid, record.times).tolist():
-            fields = self.typing.fields(record[record.find(np.array([time]))])
-            true[valid == time] = self.typing.probabilities(fields, time).numpy()
-        outcome = (
-            np.full_like(climatology, np.nan)
-            if observed is None
-            else outcomes(observed, model.events).numpy()
-        )
         for name, probabilities in (forecast | {"climatology": climatology}).items():
             for lead in range(valid.shape[1]):
                 keys = {"model": name, "baseline": name != "ensemble", "units": "1"}
