@@ -6,15 +6,18 @@ model:
   network:
     _target_: ???
     _partial_: true
-  history: 2
+  history: 3
   noise: null # 8 makes a model that draws its own error
-  rollout_steps: 2
-  rollout_share: 0.3
+  spread_reward: 1.06 # on the spread's term of the CRPS; 1 is the fair CRPS
+  anomalies: true
+  relaxation_days: 15 # of the zonal means, on a globe with seasonal normals
+  rollout_steps: 6
+  rollout_share: 0.35
   mirror: false
-  learning_rate: 3e-3
+  learning_rate: 2e-3
   weight_decay: 0.1
   bfloat16: false
 data:
   epoch_batches: 200
 trainer:
-  max_epochs: 15
+  max_epochs: null # with no max_steps or max_time, null follows the record and the device

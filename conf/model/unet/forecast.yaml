@@ -2,17 +2,21 @@
 model:
   _target_: isotach.forecast.unet.UNetForecaster
   _partial_: true
-  widths: [32, 48, 64, 96]
-  history: 2
-  noise: null # 8 makes a model that draws its own error
-  dropout: 0.1
-  rollout_steps: 2
-  rollout_share: 0.3
+  widths: null # such as [48,64,96]; null follows the record and the device
+  dropout: null # null is 0.1 for a small record, and else 0
+  gated: true
+  history: 3
+  noise: 8 # maps of white noise; 0 makes a deterministic model
+  spread_reward: 1.06 # on the spread's term of the CRPS; 1 is the fair CRPS
+  anomalies: true
+  relaxation_days: 15 # of the zonal means, on a globe with seasonal normals
+  rollout_steps: 6
+  rollout_share: 0.35
   mirror: true
-  learning_rate: 3e-3
+  learning_rate: 2e-3
   weight_decay: 0.1
   bfloat16: true
 data:
   epoch_batches: 200
 trainer:
-  max_epochs: 15
+  max_epochs: null # with no max_steps or max_time, null follows the record and the device

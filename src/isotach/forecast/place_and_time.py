@@ -16,13 +16,13 @@ class PlaceAndTime(nn.Module):
     lat: Tensor
     lon: Tensor
 
-    def __init__(self, summary: DataSummary) -> None:
+    def __init__(self, summary: DataSummary, daily: bool) -> None:
         super().__init__()
         grid = summary.layout.grid
         for name, degrees in zip(("lat", "lon"), grid.points(), strict=True):
             radians = torch.tensor(degrees).deg2rad().float().view(grid.shape)
             self.register_buffer(name, radians, persistent=False)
-        self.daily, self.seasonal = len(summary.times_of_day) > 1, summary.seasonal
+        self.daily, self.seasonal = daily, summary.seasonal
         self.channels = 2 + 4 * self.daily + 2 * self.seasonal
 
     def forward(self, times: Tensor, mirrored: bool = False) -> Tensor:

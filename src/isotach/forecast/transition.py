@@ -101,6 +101,10 @@ class TransitionModel(Model):
             state = self(state, time + lead * self.summary.step, **given)
             yield state[:, : self.channels]
 
+    def calm(self, state: Tensor) -> Tensor:
+        """Noise of zero for a batch of states, which gives about the members' mean."""
+        return state.new_zeros(len(state), self.noise_maps, *state.shape[2:])
+
     def noise(self, starts: Sequence[int], members: int, seed: int = 0) -> Iterator[Tensor]:
         """Each step's noise for (member × start), whichever other starts share the batch."""
         sources = [np.random.default_rng([seed, start % 2**64]) for start in starts]

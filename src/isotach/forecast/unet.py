@@ -1,17 +1,29 @@
 """The default transition model: a U-Net that predicts the change of all variables together."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
 
 from isotach.data.summary import DataSummary
 from isotach.errors import require_between
 from isotach.forecast.network import NetworkForecaster
+from isotach.forecast.sizing import Size
+from isotach.nn.gated_unet import GatedUNet
 from isotach.nn.padding import Edges
 from isotach.nn.training import require_widths
 from isotach.nn.unet import UNet
 
 
 class UNetForecaster(NetworkForecaster):
-    """`widths` are the channels at each resolution. For the rest, see `NetworkForecaster`."""
+    """For the settings that are not listed here, see `NetworkForecaster`.
+
+    Args:
+        widths, dropout: The channels at each resolution, and the share that training drops. By
+            default they follow the size of the record, and whether there is a GPU.
+        gated: Blocks that multiply two convolutions, in place of plain residual ones.
+    """
 
     name = "unet"
 
@@ -19,27 +31,41 @@ class UNetForecaster(NetworkForecaster):
         self,
         summary: DataSummary,
         *,
-        widths: Sequence[int] = (32, 48, 64, 96),
-        history: int = 2,
-        noise: int | None = None,
-        dropout: float = 0.1,
-        rollout_steps: int = 2,
-        rollout_share: float = 0.3,
+        widths: Sequence[int] | None = None,
+        dropout: float | None = None,
+        gated: bool = True,
+        history: int = 3,
+        noise: int | None = 8,
+        spread_reward: float = 1.06,
+        anomalies: bool = True,
+        relaxation_days: float | None = 15,
+        rollout_steps: int = 6,
+        rollout_share: float = 0.35,
         mirror: bool = True,
-        learning_rate: float = 3e-3,
+        learning_rate: float = 2e-3,
         weight_decay: float = 0.1,
         bfloat16: bool = True,
     ) -> None:
+        size = Size.of(summary, "cuda" if torch.cuda.is_available() else "cpu")
+        widths = size.widths if widths is None else widths
+        dropout = size.dropout if dropout is None else dropout
         require_widths("model.widths", widths)
         require_between("model.dropout", dropout, 0, 0.9)
-        edges = Edges.of(summary.layout.grid)
+        shared = widths, Edges.of(summary.layout.grid), dropout
+
+        def network(inputs: int, outputs: int, _: object) -> nn.Module:
+            if gated:
+                return GatedUNet(inputs, outputs, *shared, noise or 0)
+            return UNet(inputs, outputs, *shared)
+
         super().__init__(
             summary,
-            network=lambda inputs, outputs, _: UNet(
-                inputs, outputs, widths, edges, dropout, noise or 0
-            ),
+            network=network,
             history=history,
             noise=noise,
+            spread_reward=spread_reward,
+            anomalies=anomalies,
+            relaxation_days=relaxation_days,
             rollout_steps=rollout_steps,
             rollout_share=rollout_share,
             mirror=mirror,
@@ -48,3 +74,9 @@ class UNetForecaster(NetworkForecaster):
             bfloat16=bfloat16,
         )
         self.save_hyperparameters(ignore="summary", logger=False)
+        self.hparams.update(widths=widths, dropout=dropout)
+
+    @classmethod
+    def from_format_1(cls, content: dict[str, Any]) -> dict[str, Any]:
+        plain = {"gated": False, "noise": 0, "anomalies": False}
+        return content | {"settings": content["settings"] | plain}

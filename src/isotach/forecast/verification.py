@@ -37,7 +37,9 @@ def members_of(model: "TransitionModel | None", members: int | None) -> int:
         require_count("members", count := model.members if members is None else members)
         return count
     if members not in (None, 1):
-        raise InputError("members= needs a model that draws its own error: model.noise=8.")
+        raise InputError(
+            "members= needs a model that draws its own error, with model.noise above 0."
+        )
     return 1
 
 

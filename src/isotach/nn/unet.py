@@ -10,8 +10,6 @@ from torch.nn import functional
 
 from isotach.nn.padding import Edges, pad_to_multiple
 
-NOISE_GAIN = 3  # speeds the learning of the noise's kernels
-
 
 class Convolution(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, edges: Edges, stride: int = 1) -> None:
@@ -23,7 +21,7 @@ class Convolution(nn.Conv2d):
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, width: int, edges: Edges, dropout: float, noise: int = 0) -> None:
+    def __init__(self, width: int, edges: Edges, dropout: float) -> None:
         super().__init__()
         # Without it, units that training never woke give huge outputs on a stronger storm.
         self.norm = nn.GroupNorm(math.gcd(4, width), width)
@@ -33,20 +31,15 @@ class ResidualBlock(nn.Module):
             nn.Dropout2d(dropout),
             zeroed(Convolution(width, width, edges)),
         )
-        self.noise_kernel = nn.Parameter(0.02 * torch.randn(width, noise, 1, 1)) if noise else None
 
-    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
-        normalized = self.norm(x)
-        if self.noise_kernel is not None and noise is not None:
-            normalized = normalized + functional.conv2d(noise, NOISE_GAIN * self.noise_kernel)
-        return x + self.branch(normalized)
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(self.norm(x))
 
 
 class UNet(nn.Module):
     """(batch, inputs, y, x) → (batch, outputs, y, x). Each width has half the last's resolution.
 
-    The output starts at zero, so that a residual model starts as the identity. The last `noise`
-    inputs are white noise, which enters every block at its own resolution.
+    The output starts at zero, so that a residual model starts as the identity.
     """
 
     def __init__(
@@ -56,35 +49,28 @@ class UNet(nn.Module):
         widths: Sequence[int],
         edges: Edges = Edges(),  # noqa: B008  (frozen)
         dropout: float = 0.0,
-        noise: int = 0,
     ) -> None:
         super().__init__()
-        self.noise = noise
-        self.stem = Convolution(inputs - noise, widths[0], edges)
+        self.stem = Convolution(inputs, widths[0], edges)
         self.encoder = nn.ModuleList(
             nn.Sequential(
-                Convolution(fine, coarse, edges, 2), ResidualBlock(coarse, edges, dropout, noise)
+                Convolution(fine, coarse, edges, 2), ResidualBlock(coarse, edges, dropout)
             )
             for fine, coarse in pairwise(widths)
         )
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
-        self.decoder = nn.ModuleList(
-            ResidualBlock(width, edges, dropout, noise) for width in widths[:-1]
-        )
+        self.decoder = nn.ModuleList(ResidualBlock(width, edges, dropout) for width in widths[:-1])
         self.head = zeroed(Convolution(widths[0], outputs, edges))
         self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
-        x, noise = x.split([x.shape[1] - self.noise, self.noise], 1)
         levels = [self.stem(x)]
-        for depth, stage in enumerate(self.encoder, 1):
-            halve, block, *others = stage.children()
-            x = block(halve(levels[-1]), noise[..., :: 2**depth, :: 2**depth])
-            levels.append(nn.Sequential(*others)(x))
+        for stage in self.encoder:
+            levels.append(stage(levels[-1]))
         x = levels.pop()
         for depth, skip in reversed(list(enumerate(levels))):
             coarse = functional.interpolate(self.narrow[depth](x), size=skip.shape[-2:])
-            x = self.decoder[depth](skip + coarse, noise[..., :: 2**depth, :: 2**depth])
+            x = self.decoder[depth](skip + coarse)
         return self.head(x)
 
 

@@ -1,5 +1,6 @@
 """What is needed to open the checkpoints and run folders of format 1."""
 
+import json
 from pathlib import Path
 
 import yaml
@@ -18,6 +19,7 @@ MODEL_CLASSES = {
     "retrieval/unet": "isotach.retrieval.unet.UNetRegression",
     "retrieval/dressed_unet": "isotach.retrieval.unet.DressedUNet",
 }
+UNET_SETTINGS = {"gated": False, "noise": 0, "anomalies": False}  # that it had no need of
 MOVED_CLASSES = {"isotach.workflows.tracking.": "isotach.runs.tracking."}
 
 # Format 1 kept no list of a run's files. Each job is known by the first of those that it wrote.
@@ -59,4 +61,9 @@ def files_of(folder: Path) -> list[str]:
 def with_present_names(config: str) -> str:
     for old, new in MOVED_CLASSES.items():
         config = config.replace(f"_target_: {old}", f"_target_: {new}")
+    # Its default forecast model was the plain, deterministic U-Net, and had no setting to say so.
+    unet = f"  _target_: {MODEL_CLASSES['forecast/unet']}\n"
+    if "  rollout_share:" in config and "  noise:" not in config:
+        added = "".join(f"  {name}: {json.dumps(x)}\n" for name, x in UNET_SETTINGS.items())
+        config = config.replace(unet, unet + added)
     return config

@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+from isotach.runs.format1 import with_present_names
+
 # These say where and on what a job runs. They do not make it another experiment.
 INCIDENTAL = (
     *("out", "overwrite", "resume", "logger", "search", "data.memory_gb"),
@@ -23,7 +25,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def essential_settings(text: str) -> dict[str, Any]:
     loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-    flat = flattened(yaml.load(text, loader) or {})
+    flat = flattened(yaml.load(with_present_names(text), loader) or {})
     skipped = tuple(f"{name}." for name in INCIDENTAL)
     return {name: value for name, value in flat.items() if not f"{name}.".startswith(skipped)}
 

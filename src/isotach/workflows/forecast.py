@@ -1,5 +1,6 @@
 """Train a transition model, and score one, or someone else's forecasts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -10,9 +11,10 @@ import pandas as pd
 import torch
 
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
-from isotach.errors import InputError, require_count, require_positive
+from isotach.errors import InputError, listing, require_count, require_positive
 from isotach.forecast.breakdown import Breakdown
 from isotach.forecast.converted import on_data
+from isotach.forecast.network import NetworkForecaster
 from isotach.forecast.stored import StoredForecast
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
@@ -34,7 +36,32 @@ from isotach.runs.trainer import (
 from isotach.scores.score import own_scores
 from isotach.workflows.run_folder import RunFolder
 
+LIMITS = "max_epochs", "max_steps", "max_time"
+FEWEST_BATCHES, VALIDATIONS = 1000, 15
 VALUES_PER_POINT = 300  # that a U-Net of the usual width keeps for its backward pass
+
+
+def with_length(
+    model: TransitionModel, data: FieldsDataModule, trainer: TrainerOptions
+) -> tuple[TrainerOptions, dict[str, str]]:
+    """The trainer's options, with the model's own length unless they set one; and that in words."""
+    options = dict(trainer or {})
+    if not isinstance(model, NetworkForecaster):
+        return options, {}
+    sizes = [f"{k} {x}" for k, x in model.settings.items() if k in ("widths", "dropout")]
+    chosen = {"Model": listing([f"{sum(x.numel() for x in model.parameters()):,} weights", *sizes])}
+    if all(options.get(name) is None for name in LIMITS):
+        samples = model.training_samples(data.device.type)
+        batches = max(FEWEST_BATCHES, samples // data.batch_size)
+        per_epoch = data.epoch_batches or len(data.train_dataloader())
+        epochs = math.ceil(batches / per_epoch)
+        options.setdefault("check_val_every_n_epoch", every := math.ceil(epochs / VALIDATIONS))
+        options["max_epochs"] = epochs = max(1, round(epochs / every)) * every
+        chosen["Length"] = (
+            f"{epochs} epochs of {per_epoch} batches of {data.batch_size}, chosen for this record "
+            f"on {data.device.type}; trainer.max_epochs sets another length"
+        )
+    return options, chosen
 
 
 def fit_forecast(
@@ -48,10 +75,12 @@ def fit_forecast(
     data.device = device_for(trainer)
     for period in ("train", "val"):
         data.windows(period, model.window)
-    values = (VALUES_PER_POINT + 4 * model.channels) * (model.window - model.history)
-    needed = 4 * values * data.batch_size * data.grid.size
+    at_once = data.batch_size + 2 * (model.window - model.history)  # steps of one case
+    values = VALUES_PER_POINT * at_once + 4 * model.channels * model.window * data.batch_size
+    needed = 4 * values * data.grid.size
     require_memory("Training", needed, "Lower data.batch_size, or cut a data.box.", data.device)
-    run.start(data.describe(), fingerprints, results=["model.ckpt", *results])
+    trainer, chosen = with_length(model, data, trainer)
+    run.start(data.describe() | chosen, fingerprints, results=["model.ckpt", *results])
     fit(model, trainer, run, model.name, datamodule=data)
     run.write_model(model.eval())
 

@@ -132,7 +132,7 @@ def _member_count(model: TransitionModel, given: int, wanted: int | None) -> int
     if wanted > given and not model.noise_maps:
         raise InputError(
             f"This model gives one forecast from each state, and the input has {given}. For "
-            f"{wanted} members, start from an ensemble, or train with model.noise=8."
+            f"{wanted} members, start from an ensemble, or use a model that draws its own error."
         )
     return wanted
 

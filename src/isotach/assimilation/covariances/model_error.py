@@ -79,7 +79,7 @@ def _residuals(model: TransitionModel, data: FieldsDataModule, pairs: np.ndarray
         now, then = batch.numpy().T
         state = record.states(now, model.history, data.step).to(model.device)
         time = torch.from_numpy(record.times[now]).to(model.device)
-        calm = repeat(state.new_zeros(len(state), model.noise_maps, *data.grid.shape))
+        calm = repeat(model.calm(state))
         residual = record[then].to(model.device) - next(model.rollout(state, time, 1, noise=calm))
         residuals.append(model.constraints.blanked(residual).nan_to_num())
     return torch.cat(residuals).contiguous()

@@ -1,0 +1,44 @@
+"""Inputs that set the state against its normals."""
+
+import torch
+from torch import Tensor, nn
+
+from isotach.data.normals import harmonics
+from isotach.data.summary import DataSummary
+from isotach.errors import InputError
+from isotach.precision import exact_float32
+
+
+class Anomalies(nn.Module):
+    """The departure from the normal field and, with a daily cycle, the normal's next change.
+
+    In a field scaled as a whole, mountains and latitude take nearly all the range, and bfloat16
+    would round the weather away.
+    """
+
+    coefficients: Tensor
+    spread: Tensor
+    change: Tensor
+
+    def __init__(self, summary: DataSummary) -> None:
+        super().__init__()
+        if (normals := summary.normals) is None:
+            raise InputError("This checkpoint has no normals. Leave model.anomalies as it is.")
+        self.waves, self.step = (normals.daily, normals.annual), summary.step
+        self.groups = 1 + summary.daily_cycle
+        spread, change = torch.tensor([normals.spread, summary.scaling.change])[..., None, None]
+        held = {"coefficients": normals.coefficients, "spread": spread, "change": change}
+        for name, value in held.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def normal(self, time: Tensor) -> Tensor:
+        terms = harmonics(time, *self.waves).to(self.coefficients)
+        with exact_float32():
+            return torch.tensordot(terms, self.coefficients, 1)
+
+    def forward(self, fields: Tensor, time: Tensor) -> list[Tensor]:
+        normal = self.normal(time)
+        inputs = [(fields - normal) / self.spread]
+        if self.groups > 1:
+            inputs.append((self.normal(time + self.step) - normal) / self.change)
+        return inputs
