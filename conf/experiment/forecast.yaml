@@ -14,5 +14,5 @@ period: test # val, for tuning
 max_lead_hours: 120
 regions: null # boxes to score, beside north, tropics and south: {alps:[44,48,5,16]}
 thresholds: null # for Brier scores: {pr:[1,10]}
-members: null # of a model that draws its own error; null is 8
+members: null # of a model that draws its own error; null is 8 to 32, by the size of the data
 every: null # score from every so many times; null is all

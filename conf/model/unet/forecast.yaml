@@ -7,7 +7,7 @@ model:
   gated: true
   history: 3
   noise: 8 # maps of white noise; 0 makes a deterministic model
-  spread_reward: 1.06 # on the spread's term of the CRPS; 1 is the fair CRPS
+  spread_reward: 1.06 # the first factor on the CRPS's spread, which validation adjusts; null is none
   anomalies: true
   relaxation_days: 15 # of the zonal means, on a globe with seasonal normals
   rollout_steps: 6

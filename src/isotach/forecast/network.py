@@ -21,6 +21,7 @@ from isotach.forecast.anomalies import Anomalies
 from isotach.forecast.place_and_time import PlaceAndTime
 from isotach.forecast.replay import Replay
 from isotach.forecast.sizing import training_samples
+from isotach.forecast.spread_reward import SpreadReward
 from isotach.forecast.transition import TransitionModel
 from isotach.nn.checkpoint import import_path
 from isotach.nn.muon import Muon
@@ -45,8 +46,8 @@ class NetworkForecaster(TransitionModel):
         history: Times in the state.
         noise: Maps of white noise, as the network's last inputs. With any, the model draws its own
             error, and is trained on the fair CRPS of two members (Lang et al. 2024, AIFS-CRPS).
-        spread_reward: A factor on the CRPS's term for the spread. A model errs more on new data
-            than in training, so 1 leaves it too sure. The default is fitted to SPEEDY's validation.
+        spread_reward: The first factor on the CRPS's term for the spread, which validation then
+            adjusts. With None, the loss stays the fair CRPS.
         anomalies: Also show the network how the state departs from its normals.
         relaxation_days: On a globe with seasonal normals, the time in which the zonal means return
             to theirs. It is slower than their own decay, and keeps a long run from drifting.
@@ -68,7 +69,7 @@ class NetworkForecaster(TransitionModel):
         network: Callable[..., nn.Module],
         history: int = 3,
         noise: int | None = None,
-        spread_reward: float = 1.06,
+        spread_reward: float | None = 1.06,
         anomalies: bool = True,
         relaxation_days: float | None = 15,
         rollout_steps: int = 6,
@@ -81,7 +82,7 @@ class NetworkForecaster(TransitionModel):
         super().__init__(summary)
         require_count("model.history", history)
         require_count("model.noise", noise := noise or 0, least=0)
-        require_between("model.spread_reward", spread_reward, 0.5, 1.3)
+        require_between("model.spread_reward", spread_reward or 1, 1, 1.2)
         if relaxation_days is not None:
             require_positive("model.relaxation_days", relaxation_days)
         require_count("model.rollout_steps", rollout_steps)
@@ -91,7 +92,8 @@ class NetworkForecaster(TransitionModel):
         grid, state = summary.layout.grid, summary.state
         self.history, self.window = history, history + rollout_steps
         self.rollout_steps, self.noise_maps = rollout_steps, noise
-        self.rollout_share, self.spread_reward, self.replay = rollout_share, spread_reward, Replay()
+        self.rollout_share, self.spread_reward = rollout_share, spread_reward
+        self.replay, self.reward = Replay(), SpreadReward(spread_reward or 1)
         self.uses_bfloat16 = bfloat16
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.mirrors = mirror and abs(grid.lat[0] + grid.lat[-1]) < 1
@@ -188,13 +190,10 @@ class NetworkForecaster(TransitionModel):
         weights = self.constraints.loss_weights * observed.isfinite()
         weights = weights / weights.sum((0, 3, 4), keepdim=True).clamp(min=1e-9)
         leads = ages + torch.arange(1, observed.shape[1] + 1, device=state.device)[None]
-        score = losses.rmse if members == 1 else partial(losses.fair_crps, reward=self._reward)
+        reward = self.reward.factor if self.training else 1.0
+        score = losses.rmse if members == 1 else partial(losses.fair_crps, reward=reward)
         by_channel = score(errors / self.change, weights, leads.clamp(max=SATURATED))
         return losses.over_channels(by_channel[self.predicted]), state.view_as(states)
-
-    @property
-    def _reward(self) -> float:
-        return self.spread_reward if self.training else 1.0
 
     def _cases(self, batch: Batch, steps: int, members: int) -> tuple[Tensor, Batch]:
         """The arguments of `loss`."""
@@ -259,8 +258,19 @@ class NetworkForecaster(TransitionModel):
         members = 2 if self.noise_maps else 1
         states, following = self._cases(batch, self.rollout_steps, members)
         # It always draws the same noise, so that only the weights change its loss.
-        loss = self.loss(states, following, self.noise(following.times[:, 0].tolist(), members))[0]
+        noise = self.noise(following.times[:, 0].tolist(), members)
+        loss, reached = self.loss(states, following, noise)
         self.log("val_loss", loss, batch_size=len(batch.fields), sync_dist=True)
+        if members > 1:
+            forecast, observed = reached[:, :, : self.channels], following.fields[:, -1]
+            self.reward.add(forecast, observed, self.constraints.loss_weights)
+
+    def on_validation_epoch_end(self) -> None:
+        sums, self.reward.sums = self.reward.sums, torch.zeros(())
+        is_due = self.trainer.state.fn == "fit" and self.spread_reward and sums.ndim
+        if is_due and 1 - share_done(self.trainer) < self.rollout_share:
+            ratio = self.reward.adjust(self.trainer.strategy.reduce(sums.to(self.device)))
+            self.log("val_spread_ratio", ratio)
 
     def training_samples(self, device: str) -> int:
         """How many steps of one case suit this record, this network and the device."""
@@ -271,16 +281,17 @@ class NetworkForecaster(TransitionModel):
 
     def on_fit_start(self) -> None:
         if self.trainer.ckpt_path is None:
-            self.replay = Replay()
+            self.replay, self.reward = Replay(), SpreadReward(self.spread_reward or 1)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         if checkpoint.get("optimizer_states"):
-            checkpoint["replay"] = self.replay.state_dict()
+            checkpoint |= {"replay": self.replay.state_dict(), "reward": self.reward.factor}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self.replay.load_state_dict(checkpoint.get("replay", []))
+        self.reward.factor = checkpoint.get("reward", self.reward.factor)
 
     def weights_for(self, other: Self) -> dict[str, Any]:
         """The learned maps are interpolated to the other grid, and are zero beyond their own."""

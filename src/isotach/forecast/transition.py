@@ -30,7 +30,7 @@ class TransitionModel(Model):
     history = 1  # times in a state
     window = 2  # times in a training sample
     noise_maps = 0  # of white noise, which a stochastic model's `next_fields` takes third
-    members = 8  # of a stochastic model, in `Trainer.test`
+    members: int | None = None  # of a stochastic model, in `Trainer.test`
     lead_hours: float = 120  # of `Trainer.test` and `Trainer.predict`
     own_scores: Sequence[Any] = ()  # further scores for `Trainer.test`
     scores: pd.DataFrame  # of the last `Trainer.test`
@@ -129,7 +129,9 @@ class TransitionModel(Model):
         return data.served
 
     def on_test_start(self) -> None:
-        verification = Verification(self, self._data(), "test", self.lead_hours, self.own_scores)
+        verification = Verification(
+            self, self._data(), "test", self.lead_hours, self.own_scores, members=self.members
+        )
         vars(self)["verification"] = verification.to(self.device)  # no submodule: it holds this one
 
     def test_step(self, batch: Batch, _: int) -> None:

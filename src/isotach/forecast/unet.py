@@ -36,7 +36,7 @@ class UNetForecaster(NetworkForecaster):
         gated: bool = True,
         history: int = 3,
         noise: int | None = 8,
-        spread_reward: float = 1.06,
+        spread_reward: float | None = 1.06,
         anomalies: bool = True,
         relaxation_days: float | None = 15,
         rollout_steps: int = 6,

@@ -30,11 +30,14 @@ CLIMATOLOGICAL = "climatological_ensemble"
 BASELINES = "persistence", "climatology", CLIMATOLOGICAL
 TABLES = "regional_scores.csv", "spectra.csv", "ranks.csv"
 POINTS_PER_BATCH = 100_000
+MEMBERS, MEMBER_POINTS = (8, 32), 20_000_000  # the fewest and the most, and what may be spent
 
 
-def members_of(model: "TransitionModel | None", members: int | None) -> int:
+def members_of(model: "TransitionModel | None", members: int | None, points: int) -> int:
+    """`points` are those of all starts. The mean of a few members has a noise of its own."""
     if model is not None and model.noise_maps:
-        require_count("members", count := model.members if members is None else members)
+        affordable = int(np.clip(MEMBER_POINTS // points, *MEMBERS))
+        require_count("members", count := affordable if members is None else members)
         return count
     if members not in (None, 1):
         raise InputError(
@@ -66,7 +69,8 @@ class Verification(LightningModule):
         super().__init__()
         self.model = model and model.driven_by(data.record.at)
         self.stored, self.data, self.period = stored, data, period
-        self.members, self.seed = members_of(model, members), seed
+        points = len(data.periods[period]) * data.grid.size
+        self.members, self.seed = members_of(model, members, points), seed
         self.most_members = members = max(self.members, 1 if stored is None else stored.members)
         self.names = [one.name for one in (model, stored) if one is not None]
         self.names += BASELINES if members > 1 else BASELINES[:-1]

@@ -111,7 +111,7 @@ def train_forecast(
     module, data = model_to_train(TransitionModel, model, data, init, model_class, period)
     data.windows(period, 2)
     breakdown = Breakdown(data.layout, data.state, scores, regions, thresholds)
-    members = members_of(module, members)
+    members = members_of(module, members, len(data.periods[period]) * data.grid.size)
     fingerprints = _fingerprints(data, period, data.times(period)[:-1:every])
     fit_forecast(module, data, run, trainer, fingerprints, TABLES)
     verification = Verification(
