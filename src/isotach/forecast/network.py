@@ -20,7 +20,7 @@ from isotach.forecast import losses
 from isotach.forecast.anomalies import Anomalies
 from isotach.forecast.place_and_time import PlaceAndTime
 from isotach.forecast.replay import Replay
-from isotach.forecast.sizing import training_samples
+from isotach.forecast.sizing import training_batches
 from isotach.forecast.spread_reward import SpreadReward
 from isotach.forecast.transition import TransitionModel
 from isotach.nn.checkpoint import import_path
@@ -272,12 +272,15 @@ class NetworkForecaster(TransitionModel):
             ratio = self.reward.adjust(self.trainer.strategy.reduce(sums.to(self.device)))
             self.log("val_spread_ratio", ratio)
 
-    def training_samples(self, device: str) -> int:
-        """How many steps of one case suit this record, this network and the device."""
+    def training_batches(self, batch_size: int, device: str) -> int:
+        """How many suit this record, this network and the device."""
         state = self.mean.repeat(1, self.history, *self.summary.layout.grid.shape)
         with torch.no_grad(), torch.random.fork_rng([]), FlopCounterMode(display=False) as counter:
             self.next_fields(state, state.new_zeros(1).long(), self.calm(state))
-        return training_samples(self.summary, counter.get_total_flops() / 2, device)
+        rollout = self.rollout_steps * (2 if self.noise_maps else 1)
+        extra = -batch_size % rollout * self.rollout_share  # a batch holds whole rollouts
+        cost = counter.get_total_flops() / 2 * (batch_size + extra)
+        return training_batches(self.summary, batch_size, cost, device)
 
     def on_fit_start(self) -> None:
         if self.trainer.ckpt_path is None:

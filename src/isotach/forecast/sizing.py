@@ -12,11 +12,12 @@ COARSEST_SIDE = 12  # cells
 # The values in the training period from which each rung pays as the first, and the widest first
 # rung that a device can afford.
 VALUES_FOR_RUNG, WIDEST_RUNG = (0, 2e7, 3e8, 3e9, 3e10), {"cpu": 1, "cuda": 4}
-SMALL_RECORD, DROPOUT = 2e7, 0.1  # values; below, a model learns its record by heart
-MOST_PASSES = 110  # through the training period
+SMALL_RECORD, DROPOUT = 2e7, 0.15  # values; below, a model learns its record by heart
+PASSES = 2  # through the training period, times the root of its length; more only overfit
+FEWEST_BATCHES = 1000
 # Multiplications in all of training's forward passes. The CPU's take about 25 minutes on two
 # cores that have bfloat16.
-BUDGET = {"cpu": 6.6e13, "cuda": 1e16}
+BUDGET = {"cpu": 7e13, "cuda": 1e16}
 
 
 def training_times(summary: DataSummary) -> int:
@@ -38,6 +39,9 @@ class Size:
         return cls(widths, DROPOUT * (values < SMALL_RECORD))
 
 
-def training_samples(summary: DataSummary, multiplications: float, device: str) -> int:
-    """How many steps of one case to train on, for a network that costs so much for each."""
-    return int(min(MOST_PASSES * training_times(summary), BUDGET[device] / max(multiplications, 1)))
+def training_batches(
+    summary: DataSummary, batch_size: int, multiplications: float, device: str
+) -> int:
+    """For a model whose mean batch costs so many multiplications."""
+    wanted = PASSES * training_times(summary) ** 1.5 / batch_size
+    return int(min(max(wanted, FEWEST_BATCHES), BUDGET[device] / max(multiplications, 1)))

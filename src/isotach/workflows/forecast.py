@@ -37,7 +37,7 @@ from isotach.scores.score import own_scores
 from isotach.workflows.run_folder import RunFolder
 
 LIMITS = "max_epochs", "max_steps", "max_time"
-FEWEST_BATCHES, VALIDATIONS = 1000, 15
+VALIDATIONS = 15  # at most, in a training of the default length
 VALUES_PER_POINT = 300  # that a U-Net of the usual width keeps for its backward pass
 
 
@@ -51,10 +51,9 @@ def with_length(
     sizes = [f"{k} {x}" for k, x in model.settings.items() if k in ("widths", "dropout")]
     chosen = {"Model": listing([f"{sum(x.numel() for x in model.parameters()):,} weights", *sizes])}
     if all(options.get(name) is None for name in LIMITS):
-        samples = model.training_samples(data.device.type)
-        batches = max(FEWEST_BATCHES, samples // data.batch_size)
+        batches = model.training_batches(data.batch_size, data.device.type)
         per_epoch = data.epoch_batches or len(data.train_dataloader())
-        epochs = math.ceil(batches / per_epoch)
+        epochs = max(1, math.ceil(batches / per_epoch))
         options.setdefault("check_val_every_n_epoch", every := math.ceil(epochs / VALIDATIONS))
         options["max_epochs"] = epochs = max(1, round(epochs / every)) * every
         chosen["Length"] = (
