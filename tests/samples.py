@@ -10,6 +10,7 @@ from isotach.cli.main import main
 from isotach.data.simulated.storms import simulate_storms
 
 TINY_MODEL = ["model.widths=[8,8]", "trainer.max_epochs=2", "data.epoch_batches=30"]
+TINY_MODEL += ["model.noise=0", "model.history=2", "model.rollout_steps=2"]
 SHORT_TYPING = ["experiment=maptyping", "trainer.max_epochs=3"]
 _UNET = "model.widths=[16,24,32]", "trainer.max_epochs=5"
 _CNN = "model.width=8", "model.learning_rate=5e-3", "trainer.max_epochs=5"

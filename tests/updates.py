@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
+from scipy import linalg
 from scipy.ndimage import gaussian_filter
 
 from isotach.geo.grid import Grid
@@ -37,3 +38,15 @@ def noise_of_seed(members, count):
     return (
         torch.randn(members, count, generator=torch.Generator().manual_seed(0)).double().numpy().T
     )
+
+
+def textbook_letkf(background, observed, table, taper):
+    members, mean = background.shape[1], background.mean(1, keepdims=True)
+    x, analysis = background - mean, background.copy()
+    for k, weights in enumerate(taper):
+        c = x[observed].T * (weights / table.error.to_numpy() ** 2)
+        values, vectors = linalg.eigh((members - 1) * np.eye(members) + c @ x[observed])
+        shift = vectors / values @ vectors.T @ c @ (table.value.to_numpy() - mean[observed, 0])
+        root = vectors * np.sqrt((members - 1) / values) @ vectors.T
+        analysis[k] = mean[k] + x[k] @ (shift[:, None] + root)
+    return analysis

@@ -12,6 +12,7 @@ ckpt: ??? # for evaluate
 baselines: [no_model, free_run]
 max_lead_hours: 24 # of the ensemble forecast from each analysis
 continue_from: null # the folder of an earlier run
+write_members: null # true puts the members of every cycle in analysis.nc
 period: test # val, for tuning
 cycles: null # null is the whole period
 spin_up: 8 # cycles left out of the scores

@@ -38,3 +38,8 @@ def require_unrounded(precision: object) -> None:
             f"precision={precision} would round the fields themselves, pressure by hundreds of "
             "Pa. Use bf16-mixed, or leave it out: the networks choose bfloat16 themselves."
         )
+
+
+def may_round(ensemble: torch.Tensor, rounds: bool | None) -> bool:
+    """Whether an update may trade digits for speed. A finite difference in float64 needs them."""
+    return ensemble.dtype != torch.float64 if rounds is None else rounds

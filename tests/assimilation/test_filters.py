@@ -8,8 +8,7 @@ import pytest
 import torch
 import xarray as xr
 from samples import haversine_km, textbook_taper
-from scipy import linalg
-from updates import BOX, GLOBE, as_columns, noise_of_seed, problem
+from updates import BOX, GLOBE, as_columns, noise_of_seed, problem, textbook_letkf
 
 import isotach
 from isotach.assimilation.covariances.inflation import (
@@ -28,18 +27,6 @@ from isotach.assimilation.updates.modified_cholesky import modified_cholesky_upd
 from isotach.assimilation.updates.thesis import thesis_update
 from isotach.geo.geometry import Sphere
 from isotach.geo.grid import Grid
-
-
-def textbook_letkf(background, observed, table, taper):
-    members, mean = background.shape[1], background.mean(1, keepdims=True)
-    x, analysis = background - mean, background.copy()
-    for k, weights in enumerate(taper):
-        c = x[observed].T * (weights / table.error.to_numpy() ** 2)
-        values, vectors = linalg.eigh((members - 1) * np.eye(members) + c @ x[observed])
-        shift = vectors / values @ vectors.T @ c @ (table.value.to_numpy() - mean[observed, 0])
-        root = vectors * np.sqrt((members - 1) / values) @ vectors.T
-        analysis[k] = mean[k] + x[k] @ (shift[:, None] + root)
-    return analysis
 
 
 def textbook_denkf(background, observed, table, taper):
@@ -160,7 +147,7 @@ WIDE = Localization(SQUARE, 20_000)
 UPDATES = {
     "enkf": partial(enkf_update, localization=WIDE),
     "denkf": partial(denkf_update, localization=WIDE),
-    "letkf": partial(letkf_update, localization=WIDE),
+    "letkf": partial(letkf_update, localization=WIDE, rounds=True),
     "etkf": partial(letkf_update, localization=Localization(SQUARE, np.inf)),
     "thesis": partial(thesis_update, geometry=SQUARE, radius=1e5),
     "modified_cholesky": partial(modified_cholesky_update, grid=SQUARE.grid, radius=1, ridge=0.7),

@@ -12,6 +12,7 @@ from torch import nn
 
 import isotach
 from isotach.data.datamodule import FieldsDataModule
+from isotach.data.windows import Batch
 from isotach.forecast.network import NetworkForecaster
 from isotach.workflows import prediction
 from isotach.workflows.predict import forecast
@@ -23,7 +24,7 @@ QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": 
 @pytest.fixture(scope="module")
 def stochastic(tmp_path_factory, waves_file):
     out, split = tmp_path_factory.mktemp("stochastic"), [f"data.{k}={x}" for k, x in SPLIT.items()]
-    settings = "model.noise=4", "trainer.max_steps=12", "max_lead_hours=12"
+    settings = "model.noise=4", "model.history=3", "trainer.max_steps=12", "max_lead_hours=12"
     run("train", f"data.path={waves_file}", *split, *TINY_MODEL, *settings, f"out={out}")
     return out
 
@@ -38,7 +39,9 @@ def test_a_random_walks_step_is_learned_as_the_spread():
     steps = np.random.default_rng(0).normal(0, 50, fields.msl.shape)
     fields.msl.values = 1e5 + steps.cumsum(0)
     data = FieldsDataModule(fields, epoch_batches=300, batch_size=4)
-    model = NetworkForecaster(data.summary, network=pointwise, noise=2, rollout_steps=1)
+    model = NetworkForecaster(
+        data.summary, network=pointwise, noise=2, rollout_steps=1, spread_reward=None
+    )
     Trainer(max_epochs=2, accelerator="cpu", **QUIET).fit(model, datamodule=data)
     result = forecast(model, fields, lead_hours=24, members=50)
     spread = (result.msl_spread**2).mean(["lat", "lon"]) ** 0.5
@@ -48,19 +51,21 @@ def test_a_random_walks_step_is_learned_as_the_spread():
 def test_the_loss_is_the_fair_crps(stochastic):
     model, data = isotach.load(stochastic), FieldsDataModule(waves(), window=4, **SPLIT)
     batch = next(iter(data.val_dataloader()))
-    past = batch.fields[:, :2].flip(1)
+    state, time = batch.fields[:, :3].flip(1).flatten(1, 2), batch.times[:, 2]
     with torch.no_grad():
-        members = next(model.ensemble_rollout(past.flatten(1, 2), batch.times[:, 1], 1, 2))
-        loss = model.loss(past, batch, 1, as_ensemble=True)
+        members = next(model.ensemble_rollout(state, time, 1, 2))
+        following, noise = Batch(*(x[:, 2:] for x in batch)), model.noise(time.tolist(), 2)
+        loss = model.loss(state.repeat(2, 1, 1, 1, 1), following, noise)[0]
     dims = ["case", "channel", "lat", "lon"]
     crps = scores.probability.crps_for_ensemble(
         xr.DataArray((members.double() / model.change).numpy(), dims=["member", *dims]),
-        xr.DataArray((batch.fields[:, 2].double() / model.change).numpy(), dims=dims),
+        xr.DataArray((batch.fields[:, 3].double() / model.change).numpy(), dims=dims),
         "member",
         method="fair",
         preserve_dims="all",
     )
-    expected = (crps.values * data.grid.area_weights().numpy()).mean()
+    by_channel = (crps.values * data.grid.area_weights().numpy()).mean((0, 2, 3))
+    expected = np.exp(np.log(by_channel + 0.05).mean()) - 0.05
     assert float(loss) == pytest.approx(expected, rel=1e-3)
 
 
@@ -136,5 +141,20 @@ def test_a_filter_continues_with_the_same_noise_and_starts_a_forecast(
 
 def test_members_of_a_deterministic_model_are_refused_before_training(waves_file, tmp_path):
     with pytest.raises(SystemExit, match=r"model\.noise"):
-        run("train", f"data.path={waves_file}", "members=8", f"out={tmp_path}")
+        run("train", f"data.path={waves_file}", "model.noise=0", "members=8", f"out={tmp_path}")
     assert not (tmp_path / "metrics.csv").exists()
+
+
+def test_zarr_holds_what_netcdf_does_and_spares_a_users_store(
+    stochastic, waves_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(prediction, "BLOCK_BYTES", 30_000)
+    job = "predict", f"ckpt={stochastic}", f"input={waves_file}", "members=3", f"out={tmp_path}"
+    run(*job, "lead_hours=48", "format=zarr")
+    run(*job, "lead_hours=30", "format=zarr", "overwrite=true")
+    stored = xr.load_dataset(tmp_path / "forecast.zarr")
+    run(*job, "lead_hours=30", "overwrite=true")
+    xr.testing.assert_identical(stored, xr.load_dataset(tmp_path / "forecast.nc"))
+    waves(2).to_zarr(tmp_path / "forecast.zarr", consolidated=False)
+    with pytest.raises(SystemExit, match="which no run wrote"):
+        run(*job, "format=zarr", "overwrite=true")

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -11,7 +11,7 @@ from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 
 from isotach.assimilation.covariances.inflation import InflationState
-from isotach.assimilation.cycle import Cycle, FilterState, Update
+from isotach.assimilation.cycle import Cycle, CycleRecord, FilterState, Update
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.times import date_text
@@ -19,6 +19,15 @@ from isotach.data.windows import Batch
 from isotach.errors import DivergenceError
 
 Observer = Callable[[Tensor | None, int], Observations]  # of the truth, if known, and the time
+
+
+class Latest(NamedTuple):
+    """What the last cycle saw, for other callbacks."""
+
+    record: CycleRecord
+    observations: Observations | None
+    withheld: Observations | None
+    truth: Tensor | None
 
 
 class Cycled(LightningModule):
@@ -61,6 +70,8 @@ class Assimilation(Callback):
         self.cycle, self.step, self.diagnostics = Cycle(step, update, **settings), step, diagnostics
         self.observer, self.withheld = observer, withheld
         self.state, self.has_begun = FilterState(ensemble, time=0), False
+        self.reach_km: float | None = None  # of an observation, if the filter has said
+        self.latest: Latest | None = None
 
     @property
     def ensemble(self) -> Tensor:
@@ -108,19 +119,29 @@ class Assimilation(Callback):
         self.state, record = self.cycle.step(state, model, observations)
         self.has_begun = True
         withheld = self.withheld(time).to(device) if self.withheld else None
+        self.latest = Latest(record, observations, withheld, truth)
+        withheld = withheld and self.cycle.at_own_times(withheld, record.around)
         return self.diagnostics.add_cycle(self.state, record, truth, withheld, self.cycle)
 
     def state_dict(self) -> dict[str, Any]:
         inflation = self.state.inflation._asdict() if self.state.inflation else {}
-        state = {"ensemble": self.ensemble, "forecasts": list(self.state.forecasts)}
+        state: dict[str, Any] = {"ensemble": self.ensemble, "forecasts": list(self.state.forecasts)}
+        state |= {"lagged": self.state.lagged}
         cycles = self.diagnostics.cycle_count()
         return state | {"time": self.time, "inflation": inflation, "cycles": cycles}
 
     def load_state_dict(self, state: dict[str, Any], resumes: bool = True) -> None:
         inflation = InflationState(**state["inflation"]) if state["inflation"] else None
         self.has_begun = state["time"] is not None
+        lagged, layers = state.get("lagged"), self.cycle.lag * self.cycle.lagged_layers
+        lagged = lagged if lagged is not None and lagged.shape[1] == layers else None
         self.state = FilterState(
-            state["ensemble"], state["time"] or 0, inflation, state["forecasts"], self.has_begun
+            state["ensemble"],
+            state["time"] or 0,
+            inflation,
+            state["forecasts"],
+            self.has_begun,
+            lagged,
         )
         if resumes:
             self.diagnostics.earlier_cycles = state["cycles"]

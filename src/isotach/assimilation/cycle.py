@@ -1,4 +1,7 @@
-"""One cycle of a filter, as a pure function: forecast, inflate, screen, analyse."""
+"""One cycle of a filter, as a pure function: forecast, inflate, screen, analyse.
+
+Gradients pass through it, to the ensemble, the model's weights and the filter's parameters.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +12,8 @@ import torch
 from torch import Generator, Tensor
 
 from isotach.assimilation.covariances.inflation import AdaptiveInflation, InflationState, inflate
-from isotach.assimilation.covariances.sample import anomalies
+from isotach.assimilation.covariances.sample import anomalies, variance
+from isotach.assimilation.observations.merging import superobservations
 from isotach.assimilation.observations.operators import Operators
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.state import Constraints
@@ -34,6 +38,7 @@ class FilterState:
     inflation: InflationState | None = None
     forecasts: Sequence[Tensor] = ()  # from earlier analyses and valid at `time`, by lead
     is_analysis: bool = False  # only an analysis starts a forecast
+    lagged: Tensor | None = None  # a smoother's earlier analyses as layers, the newest first
 
 
 class Innovations(NamedTuple):
@@ -49,6 +54,7 @@ class CycleRecord(NamedTuple):
     background: Tensor | None = None  # after inflation; None in a free run
     innovations: Innovations | None = None
     clamped: Tensor | None = None  # the number of values that `widest` cut, by layer
+    around: tuple[Tensor, Tensor, Tensor] | None = None  # the members a step before, now and after
 
 
 @dataclass(frozen=True)
@@ -65,44 +71,58 @@ class Cycle:
         adjustments: Applied in turn to the analysis, as relaxation and rotation are.
         constraints: The bounds that every member keeps, and the forcing and rim that it shares.
         gross_error: Observations this many standard deviations from the background are rejected.
+        merges_from: With so many observations or more, those of one cell are merged.
+        own_times: Compare each observation with the model at its own time.
         noise_maps: Of white noise, that a stochastic model takes for each member.
         leads: Steps of the ensemble forecast that is made from each analysis.
+        lag, lagged_layers: So many earlier analyses are updated too, and so many layers of each.
     """
 
     interval: int
     update: Update | None = None
     widest: Tensor | None = None
     model_error: Callable[[Tensor, Generator], Tensor] | None = None
-    inflation: AdaptiveInflation | float = 1.0
+    inflation: AdaptiveInflation | Tensor | float = 1.0
     covariance: Callable[[Tensor, Tensor, Operators], Tensor] | None = None
     adjustments: Sequence[Adjustment] = ()
     constraints: Constraints | None = None
     operators: Operators = field(default_factory=Operators)
     gross_error: float | None = None
+    merges_from: int | None = None
+    own_times: bool = False
     noise_maps: int = 0
     leads: int = 0
+    lag: int = 0
+    lagged_layers: int = 0
     seed: int = 0
 
     def step(
         self, state: FilterState, model: Transition, observations: Observations | None
     ) -> tuple[FilterState, CycleRecord]:
         """Step all members in one batch, and analyse the observations of the new time."""
+        before, time = state, state.time + self.interval
         forecast, background, clamped = self._advance(model, state.ensemble, state.time, 0)
         older = enumerate(state.forecasts[: self.leads - 1], 1)
         forecasts = [self._advance(model, x, state.time, lead)[1] for lead, x in older]
         forecasts = [background, *forecasts] if self.leads and state.is_analysis else []
-        time = state.time + self.interval
-        state = FilterState(background, time, state.inflation, forecasts, is_analysis=True)
+        state = FilterState(background, time, state.inflation, forecasts, True, self._lagged(state))
         if observations is None or self.update is None:
             return state, CycleRecord(clamped=clamped)
+        around = None
+        if self.own_times:
+            around = before.ensemble, forecast, self._advance(model, forecast, time, 0)[0]
         with exact_float32():
+            observations = self.at_own_times(observations, around)
             innovations = self._innovations(background, observations)
-            if len(accepted := observations[~innovations.rejected]):
-                state, background = self._analyse(state, forecast, accepted)
-        return state, CycleRecord(background, innovations, clamped)
+            accepted = observations[(~innovations.rejected).nonzero()[:, 0]]
+            if self.merges_from is not None and len(accepted) >= self.merges_from:
+                accepted = superobservations(accepted)
+            if len(accepted):
+                state, background = self._analyse(state, forecast, accepted, model)
+        return state, CycleRecord(background, innovations, clamped, around)
 
     def _analyse(
-        self, state: FilterState, forecast: Tensor, observations: Observations
+        self, state: FilterState, forecast: Tensor, observations: Observations, model: Transition
     ) -> tuple[FilterState, Tensor]:
         assert self.update is not None
         factor: Tensor | float
@@ -111,18 +131,45 @@ class Cycle:
         else:
             learned, factor = None, self.inflation
         background, generator = inflate(state.ensemble, factor), self._generator(state.time, 0)
-        extended = self.operators.extended(background)
+        whole, layers = _joined(background, state.lagged), background.shape[1]
+        extended = self.operators.extended(whole)
         if self.covariance is None:
             root = anomalies(extended)
         else:
-            root = self.covariance(inflate(forecast, factor), background, self.operators)
-        analysis = self.update(extended, observations, root, generator)[:, : background.shape[1]]
+            forecast = _joined(inflate(forecast, factor), state.lagged)
+            root = self.covariance(forecast, whole, self.operators)
+        updated = self.update(extended, observations, root, generator)
+        analysis, lagged = updated[:, :layers], state.lagged
+        learned = learned and learned.after(background, analysis)
         for adjust in self.adjustments:
             analysis = adjust(analysis, background, generator)
-        learned = learned and learned.after(background, analysis)
-        return replace(
-            state, ensemble=self._constrained(analysis, background), inflation=learned
-        ), background
+        if lagged is not None:
+            lagged = self._constrained(updated[:, layers : whole.shape[1]], lagged)
+        analysis = self._constrained(analysis, background)
+        return replace(state, ensemble=analysis, inflation=learned, lagged=lagged), background
+
+    def _lagged(self, state: FilterState) -> Tensor | None:
+        if not self.lag:
+            return None
+        newest, size = state.ensemble[:, : self.lagged_layers], self.lag * self.lagged_layers
+        older = newest.repeat(1, self.lag, 1, 1) if state.lagged is None else state.lagged
+        return torch.cat([newest, older[:, : size - self.lagged_layers]], 1)
+
+    def at_own_times(
+        self, observations: Observations, around: tuple[Tensor, Tensor, Tensor] | None
+    ) -> Observations:
+        """As if observed at the cycle's time: less the model's change until their own.
+
+        The change is linear between two steps, and the members' doubt about it adds to the error.
+        """
+        if around is None:
+            return observations
+        earlier, now, later = (observations.observe(self.operators.extended(x)) for x in around)
+        steps = observations.offsets / self.interval
+        changes = (later.where(steps > 0, earlier) - now) * steps.abs()
+        errors = (observations.errors.square() + variance(changes)).sqrt()
+        errors = errors.where(steps != 0, observations.errors)
+        return replace(observations, values=observations.values - changes.mean(0), errors=errors)
 
     def forecast(self, state: FilterState, model: Transition, steps: int) -> Iterator[Tensor]:
         """The present ensemble, and then its forecast after each step, with model error."""
@@ -145,14 +192,11 @@ class Cycle:
         noise = torch.randn(
             len(ensemble), self.noise_maps, *ensemble.shape[2:], generator=generator
         )
+        if len(ensemble) == 1:  # a lone state stands for the mean
+            return (forecast := advance(ensemble, noise.zero_())), forecast, None
         forecast, clamped = Ranks.current().by_members(advance, ensemble, noise), None
         if self.widest is not None:
-            widest = self.widest.to(forecast)
-            if (forecast.amax(0) - forecast.amin(0) > widest).any():
-                # Sorted, since torch.median has no deterministic form on a GPU.
-                middle, free = forecast.sort(0).values[(len(forecast) - 1) // 2], forecast
-                forecast = free.clamp(middle - widest, middle + widest)
-                clamped = (forecast != free).sum((0, 2, 3))
+            forecast, clamped = _within(forecast, self.widest.to(forecast))
         if self.model_error is None:
             return forecast, forecast, clamped
         perturbed = self.model_error(forecast, generator)
@@ -163,13 +207,33 @@ class Cycle:
 
     def _innovations(self, background: Tensor, observations: Observations) -> Innovations:
         observed = observations.observe(self.operators.extended(background))
-        values = observations.values - observed.mean(0)
-        variances = anomalies(observed).square().sum(0) + observations.errors.square()
-        limits = (self.gross_error or torch.inf) * variances.sqrt()
-        rejected = (values.abs() > limits) | ~values.isfinite()
+        values, spread = observations.values - observed.mean(0), variance(observed)
+        if len(background) == 1 and self.covariance is not None:
+            root = self.covariance(background, background, self.operators)
+            spread = observations.observe(root).square().sum(0)
+        variances = spread + observations.errors.square()
+        rejected = ~values.isfinite()
+        if self.gross_error:
+            rejected = rejected | (values.square() > self.gross_error**2 * variances)
         return Innovations(observations.channels, values, variances, rejected)
 
     def _generator(self, time: int, purpose: int) -> Generator:
         """Seeded from the cycle's time, so that a continued run draws what an unbroken one does."""
         seeds = np.random.SeedSequence([self.seed, time % 2**64, purpose])
         return Generator().manual_seed(int(seeds.generate_state(1)[0]))
+
+
+def _joined(ensemble: Tensor, lagged: Tensor | None) -> Tensor:
+    return ensemble if lagged is None else torch.cat([ensemble, lagged], 1)
+
+
+def _within(members: Tensor, widest: Tensor) -> tuple[Tensor, Tensor | None]:
+    """No member farther than `widest` from the median, and how many values were cut, by layer."""
+    layer, row, column = (members.amax(0) - members.amin(0) > widest).nonzero().T
+    if not len(layer):
+        return members, None
+    free, limits = members[:, layer, row, column], widest.expand_as(members[0])[layer, row, column]
+    # Sorted, since torch.median has no deterministic form on a GPU.
+    middle, members = free.sort(0).values[(len(free) - 1) // 2], members.clone()
+    members[:, layer, row, column] = cut = free.clamp(middle - limits, middle + limits)
+    return members, layer.new_zeros(members.shape[1]).index_add(0, layer, (cut != free).sum(0))

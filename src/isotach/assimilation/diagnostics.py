@@ -8,23 +8,35 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from isotach.assimilation.covariances.sample import anomalies
+from isotach.assimilation.covariances.sample import variance as variance_of
 from isotach.assimilation.cycle import Cycle, CycleRecord, FilterState, Innovations
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.layout import Layout
 from isotach.data.state import Constraints, State
 from isotach.data.times import HOUR, to_datetimes
 from isotach.errors import DivergenceError, InputError
+from isotach.forecast.breakdown import regions_of
 from isotach.scores.gridded import crps_of_errors, rank_histogram
-from isotach.scores.score import FIELD_SCORES, Forecasts, Score, own_scores, variance
+from isotach.scores.score import (
+    FIELD_SCORES,
+    RMSE,
+    SPREAD,
+    SPREAD_RATIO,
+    Forecasts,
+    Score,
+    own_scores,
+    variance,
+)
 from isotach.scores.scorer import Scorer
 
 SPIN_UP_CYCLES = 8
 CYCLES_TO_JUDGE = 4  # before a filter that rejects most observations is stopped
 DIVERGED = 20  # an RMSE of this many climatological standard deviations
+STAGES = "forecast", "background", "analysis", "smoothed"
 Series = tuple[str, str, float]  # what is compared with, the stage, and the lead in hours or 0
 
 
+REGIONAL = RMSE, SPREAD_RATIO, SPREAD
 SCORES = (
     *FIELD_SCORES,
     # Against observations, the terms are sums over as many as each cycle has.
@@ -67,7 +79,10 @@ class Diagnostics(nn.Module):
         self.limits = DIVERGED * torch.tensor(std or [torch.inf] * len(layout.channels))
         self.labels, self.units = [*layout.labels, *derived], layout.units + [""] * len(derived)
         self.scorer = Scorer([*SCORES, *own_scores(scores)])  # by `Series`, and then by time
+        self.regions, self.regional = dict(regions_of(layout.grid, {})), Scorer(REGIONAL)
         self.times: list[int] = []
+        self.smoothed: dict[int, Tensor] = {}  # the smoother's mean, by time
+        self.awaited: dict[int, Tensor] = {}  # the truths that it has yet to be scored against
         self.means: list[Tensor] = []
         self.spreads: list[Tensor] = []
         self.latest: dict[str, Tensor] = {}
@@ -97,7 +112,30 @@ class Diagnostics(nn.Module):
             if withheld:
                 observed = withheld.observe(cycle.operators.extended(ensemble))
                 self._add_withheld(("withheld", stage, lead), observed, withheld, state.time)
+        if state.lagged is not None:
+            self.awaited |= {} if truth is None else {state.time: truth}
+            oldest = state.lagged[:, -cycle.lagged_layers :][:, : len(self.layout.channels)]
+            self._add_smoothed(oldest, state.time - cycle.lag * cycle.interval)
         return figures
+
+    def _add_smoothed(self, members: Tensor, time: int) -> None:
+        if self.keep_fields and time in self.times[-1000:]:
+            self.smoothed[time] = self.constraints.blanked(members.mean(0)).cpu()
+        if (truth := self.awaited.pop(time, None)) is not None:
+            batch = Forecasts(members[:, None], truth[None].to(members), self.constraints.weights)
+            self.scorer.add(("fields", "smoothed", 0), [time], batch)
+
+    def _add_regions(self, members: Tensor, truth: Tensor, time: int) -> None:
+        weights = self.constraints.weights.expand(self.layout.shape)
+        for region, (rows, _) in self.regions.items():
+            batch = Forecasts(*(x[..., rows, :] for x in (members, truth[None], weights)))
+            self.regional.add(region, [time], batch)
+
+    def regional_rows(self, **keys: Any) -> Iterator[dict[str, object]]:
+        for region in self.regional.series:
+            keys |= {"region": region, "stage": "analysis", "cases": self.settled_times()}
+            rows = self.regional.rows(region, self.scored, self.layout.units, **keys)
+            yield from (row for row in rows if np.isfinite(row["value"]))
 
     def _add_fields(
         self, series: Series, ensemble: Tensor, truth: Tensor | None, time: int
@@ -107,21 +145,24 @@ class Diagnostics(nn.Module):
             members, members[0] if truth is None else truth[None], self.constraints.weights
         )
         if truth is None:
-            terms = self.scorer.keep(series, [time], {"variance": variance(batch)})  # type: ignore[dict-item]
+            spread = variance(batch)
+            terms = self.scorer.keep(series, [time], {} if spread is None else {"variance": spread})
             size = members[0].flatten(2).var(2).cpu() / 4
         else:
             terms = self.scorer.add(series, [time], batch)
             size = terms["squared"]
-        self._require_bounded(stage, torch.maximum(size, terms["variance"])[0].sqrt())
+        self._require_bounded(stage, torch.maximum(size, terms.get("variance", size))[0].sqrt())
         if lead:
             return {}
-        if truth is not None:
+        if truth is not None and len(members) > 1:
             ranks = rank_histogram(members, batch.observed, weights=batch.weights)
             self.scorer.keep(series, [time], {"ranks": ranks})
         self.latest[stage] = self.constraints.blanked(batch.mean[0])
         if stage == "analysis":
             self._end_cycle(time, truth, members[:, 0])
-        figures = {"spread": terms["variance"].sqrt()}
+            if truth is not None:
+                self._add_regions(members, truth, time)
+        figures = {"spread": terms["variance"].sqrt()} if "variance" in terms else {}
         if truth is not None:
             figures |= {"rmse": terms["squared"].sqrt(), "mae": terms["absolute"]}
         return {
@@ -142,7 +183,7 @@ class Diagnostics(nn.Module):
         self.latest.pop("truth", None)
         self.latest |= {} if truth is None else {"truth": truth}
         if self.keep_fields:
-            spread = anomalies(members).square().sum(0).sqrt().float()
+            spread = variance_of(members).sqrt().float()
             self.means.append(self.latest["analysis"].cpu())
             self.spreads.append(self.constraints.blanked(spread).cpu())
 
@@ -150,15 +191,19 @@ class Diagnostics(nn.Module):
         self, series: Series, observed: Tensor, withheld: Observations, time: int
     ) -> None:
         errors = observed - withheld.values
-        crps = crps_of_errors(errors[..., None, None], weights=errors.new_ones(1))
-        terms = {"withheld_squared": errors.mean(0).square(), "withheld_crps": crps}
+        terms = {"withheld_squared": errors.mean(0).square()}
+        if len(errors) > 1:
+            terms["withheld_crps"] = crps_of_errors(
+                errors[..., None, None], weights=errors.new_ones(1)
+            )
         self.scorer.keep(series, [time], self._sums(withheld.channels, terms))
 
     def _add_innovations(self, innovations: Innovations, time: int) -> None:
         channels, values, variances, rejected = innovations
         terms = {"innovation": values, "departure": values**2, "expected": variances}
-        sums = self._sums(channels[~rejected], {name: x[~rejected] for name, x in terms.items()})
-        sums["rejected"] = self._sums(channels[rejected], {})["count"]
+        terms = {name: x.where(~rejected, 0) for name, x in terms.items()}
+        sums = self._sums(channels, terms | {"rejected": rejected.double()})
+        sums["count"] = sums["count"] - sums["rejected"]
         sums = self.scorer.keep(("innovations", "background", 0), [time], sums)
         self.screened += torch.cat(
             [sums["count"], sums["rejected"], sums["count"] + sums["rejected"] > 0]
@@ -191,7 +236,7 @@ class Diagnostics(nn.Module):
         return self.times[max(0, self.spin_up - self.earlier_cycles) :]
 
     def score_rows(self, **keys: Any) -> Iterator[dict[str, object]]:
-        for series in sorted(self.scorer.series, key=lambda x: (x[0], x[2], x[1] == "analysis")):
+        for series in sorted(self.scorer.series, key=lambda x: (x[0], x[2], STAGES.index(x[1]))):
             labels = self.scored if series[0] == "fields" else self.labels
             keys |= {"stage": series[1], "lead_hours": series[2] or None}
             rows = self.scorer.rows(
@@ -202,7 +247,8 @@ class Diagnostics(nn.Module):
     def by_cycle(self) -> pd.DataFrame:
         tables = []
         for series in (series for series in self.scorer.series if not series[2]):
-            cases = self.scorer.stacked(series)
+            if not (cases := self.scorer.stacked(series)):
+                continue
             labels = self.layout.labels if series[0] == "fields" else self.labels
             levels = [series[1]], to_datetimes(cases["case"]), labels
             with np.errstate(invalid="ignore"):  # a cycle may have no observations
@@ -227,8 +273,10 @@ class Diagnostics(nn.Module):
 
     def get_extra_state(self) -> dict[str, Any]:
         kept = "times", "means", "spreads", "latest", "earlier_cycles", "clamped", "screened"
-        return {name: getattr(self, name) for name in kept} | {"series": self.scorer.series}
+        state = {name: getattr(self, name) for name in (*kept, "smoothed", "awaited")}
+        return state | {"series": self.scorer.series, "by_region": self.regional.series}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.scorer.series = vars(self).pop("series")
+        self.regional.series = vars(self).pop("by_region", {})

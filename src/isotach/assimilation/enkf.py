@@ -2,89 +2,149 @@
 
     Xᵃ = Xᵇ + B Hᵀ (H B Hᵀ + R)⁻¹ (Y − H Xᵇ),    B = L ∘ (Zᵀ Z)
 
-Z holds the scaled anomalies, Y the perturbed observations, and L the taper.
+Z holds the scaled anomalies, Y the perturbed observations, and L the taper. B may be a sum of such
+terms, as under `Multiscale`.
 """
+
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
 from isotach.assimilation.localization import Localization
+from isotach.assimilation.observations.sites import Sites
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.updates.banded import solve_banded
-from isotach.precision import exact_float32
+from isotach.assimilation.updates.batches import over_cases
+from isotach.precision import exact_float32, may_round
 
 # Of the background variance. Keeps exact observations of one place, such as a pole, solvable.
 SMALLEST_ERROR_VARIANCE = 1e-12
 TOLERANCE = 3e-4  # on a pessimistic estimate of the increment's relative error
 
 
+@over_cases
 def enkf_update(
     ensemble: Tensor,
     observations: Observations,
     root: Tensor,
     generator: torch.Generator,
     localization: Localization,
+    rounds: bool | None = None,
 ) -> Tensor:
-    """The analysis of `ensemble`, (member, layer, lat, lon). `root` is Z."""
+    """The analysis of `ensemble`, (member, layer, lat, lon). `root` is Z.
+
+    With `rounds`, float32 is used where it is safe. By default only a float64 ensemble forbids it.
+    """
     perturbed = observations.perturbed(len(ensemble), generator, centred=True)
     innovations = perturbed - observations.observe(ensemble)
-    return increments(root, observations, innovations, localization).to(ensemble).add_(ensemble)
+    rounds = may_round(ensemble, rounds)
+    return ensemble + increments(root, observations, innovations, localization, rounds).to(ensemble)
 
 
+@over_cases
 def denkf_update(
     ensemble: Tensor,
     observations: Observations,
     root: Tensor,
     generator: torch.Generator,
     localization: Localization,
+    rounds: bool | None = None,
 ) -> Tensor:
     """The mean gets the whole gain, and the anomalies half of it (Sakov and Oke 2008)."""
     observed = observations.observe(ensemble)
     innovations = observations.values - (observed + observed.mean(0)) / 2
-    return increments(root, observations, innovations, localization).to(ensemble).add_(ensemble)
+    rounds = may_round(ensemble, rounds)
+    return ensemble + increments(root, observations, innovations, localization, rounds).to(ensemble)
 
 
 @exact_float32()
 def increments(
-    root: Tensor, observations: Observations, innovations: Tensor, localization: Localization
+    root: Tensor,
+    observations: Observations,
+    innovations: Tensor,
+    localization: Localization,
+    rounds: bool = True,
 ) -> Tensor:
     """The gain times `innovations`, (member, observation), as (member, layer, lat, lon)."""
-    sweep, order = localization.sweep(observations.positions).sort()
-    ends = torch.searchsorted(sweep, sweep + localization.cutoff, right=True)
-    observations = observations[order]
-    observed, positions = observations.observe(root), observations.positions
-    heights = observations.heights
-    background = observed.square().sum(0)
+    sites = localization.sites(observations.positions, grouped=True)
+    by_site = _is_cheaper_by_site(sites, *root.shape[:2], len(innovations))
+    if localization.vertical_cutoff or not by_site:
+        sites, by_site = localization.sites(observations.positions, grouped=False), False
+    observations, ends = observations[sites.order], sites.ends(localization.reach)
+    background = observations.observe(root).square().sum(0)
     variances = torch.maximum(observations.errors.square(), SMALLEST_ERROR_VARIANCE * background)
-    dtype = _precision((background / variances).nan_to_num(0), ends)
+    dtype = _precision((background / variances).nan_to_num(0), ends) if rounds else torch.float64
     # In units of each innovation's spread, so that no choice of units can overflow.
-    scale = (background + variances).rsqrt().where(background > 0, 0)
-    observed = (observed * scale).to(dtype).T.contiguous()  # H Zᵀ, (observation, sample)
+    scale = (background + variances).rsqrt().where(background > 0, 0).detach()
+    r = (variances * scale.square()).where(scale > 0, 1).to(dtype)
+    terms, heights = localization.terms(root.to(dtype)), observations.heights
+    observed = [
+        (observations.observe(z) * scale).to(dtype).T.contiguous() for z, _ in terms
+    ]  # H Zᵀ
 
     def innovation_covariance(rows: slice, columns: slice) -> Tensor:
-        block = observed[rows] @ observed[columns].T
-        block *= localization.between(positions[rows], positions[columns], dtype)
+        block, *others = (
+            (y[rows] @ y[columns].T).mul_(taper.among(sites, rows, columns, dtype))
+            for y, (_, taper) in zip(observed, terms, strict=True)
+        )
+        block = sum(others, block)
         if localization.vertical_cutoff:
-            block *= localization.vertical(heights[rows, None] - heights[columns])
-        block.diagonal().fill_(1)  # H B Hᵀ + R, in these units
+            block = block * localization.vertical(heights[rows, None] - heights[columns])
+        block.diagonal().add_(r[columns])
         return block
 
-    right = (innovations[:, order] * scale).to(dtype).T.contiguous()
+    right = (innovations[:, sites.order] * scale).to(dtype).T.contiguous()
     weights = solve_banded(innovation_covariance, ends, right)
+    spread = _spread_by_site if by_site else partial(_spread_by_observation, heights=heights)
+    first, *others = (
+        spread(z, y, weights, taper, sites) for y, (z, taper) in zip(observed, terms, strict=True)
+    )
+    return localization.ranks.summed(sum(others, first))
 
-    root = root.to(dtype)
-    result = root.new_zeros(len(innovations), *root.shape[1:])
-    for strip in localization.strips(positions, dtype):
+
+def _spread_by_observation(
+    root: Tensor,
+    observed: Tensor,
+    weights: Tensor,
+    taper: Localization,
+    sites: Sites,
+    heights: Tensor,
+) -> Tensor:
+    """B Hᵀ times `weights`, (observation, member), by way of H B in each tile."""
+    result = root.new_zeros(weights.shape[1], *root.shape[1:])
+    for strip in taper.strips(sites, root.dtype):
         local = strip.read(root)  # (tile, sample, layer, point)
-        covariance = embedding(strip.near, observed) @ local.flatten(2)  # H B, before the taper
-        covariance.unflatten(2, local.shape[2:]).mul_(strip.taper[:, :, None])
-        if localization.vertical_cutoff:
-            apart = heights[strip.near, None] - heights.new_tensor(localization.layer_heights)
-            covariance.unflatten(2, local.shape[2:]).mul_(localization.vertical(apart)[..., None])
-        increment = embedding(strip.near, weights).mT @ covariance
+        covariance = (embedding(strip.near, observed) @ local.flatten(2)).unflatten(
+            2, local.shape[2:]
+        )
+        covariance.mul_(strip.taper[:, :, None])
+        if taper.vertical_cutoff:
+            apart = heights[strip.near, None] - heights.new_tensor(taper.layer_heights)
+            covariance.mul_(taper.vertical(apart)[..., None])
+        increment = embedding(strip.near, weights).mT @ covariance.flatten(2)
         strip.write(result, increment.unflatten(2, local.shape[2:]))
-    return localization.ranks.summed(result)
+    return result
+
+
+def _spread_by_site(
+    root: Tensor, observed: Tensor, weights: Tensor, taper: Localization, sites: Sites
+) -> Tensor:
+    """The same, by a matrix from samples to members at each point, which all layers share."""
+    result = root.new_zeros(weights.shape[1], *root.shape[1:])
+    of_sites = (sites.stacked(observed).mT @ sites.stacked(weights)).flatten(1)
+    for strip in taper.strips(sites, root.dtype):
+        of_points = (strip.taper.mT @ embedding(strip.near, of_sites)).unflatten(2, (len(root), -1))
+        local = strip.read(root).permute(0, 3, 1, 2).contiguous()  # (tile, point, sample, layer)
+        strip.write(result, (of_points.mT @ local).permute(0, 2, 3, 1))
+    return result
+
+
+def _is_cheaper_by_site(sites: Sites, samples: int, layers: int, members: int) -> bool:
+    count = len(sites.index)
+    is_even = len(sites) * sites.slots[1] < 8 * count  # or the padding would outweigh the gain
+    return is_even and 2 * len(sites) * samples * members < count * layers * (samples + members)
 
 
 def _precision(variance_ratios: Tensor, ends: Tensor) -> torch.dtype:

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from isotach.assimilation.coverage import Coverage
 from isotach.assimilation.networks import Network
 from isotach.assimilation.observations.operators import Operators
 from isotach.assimilation.observations.quality import require_sea_level_pressure
@@ -17,6 +18,7 @@ from isotach.assimilation.observations.reported import Reported
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.record import Record
 from isotach.data.state import FORCING
+from isotach.data.statistics import climatological_members
 from isotach.data.times import HOUR, apart_in_day, date_text
 from isotach.data.windows import Batch, Batches
 from isotach.errors import InputError
@@ -53,6 +55,7 @@ class Experiment:
     network: Network
     period: str = "test"
     seed: int = 0
+    reported_from: str | None = None  # an earlier period, from which real observations are taken
 
     @cached_property
     def reported(self) -> Reported | None:
@@ -62,7 +65,7 @@ class Experiment:
         reported = Reported(
             self.network.table(data.layout),
             data.layout,
-            first=int(data.times(self.period)[0]),
+            first=int(data.times(self.reported_from or self.period)[0]),
             step=data.step,
             window=LONGEST_WINDOW if hours is None else hours * HOUR,
             withhold=self.network.withhold,
@@ -100,10 +103,16 @@ class Experiment:
             raise InputError("observations.variables names only forcing, which is not analysed.")
         return errors
 
-    def site_count(self) -> int:
+    @cached_property
+    def coverage(self) -> Coverage:
+        """Of a typical cycle."""
+        grid = self.data.grid
         if self.reported is not None:
-            return self.reported.site_count()
-        return len(self.network.sites(self.data.grid, np.random.default_rng(0))[0])
+            return Coverage(grid, *self.reported.typical_sites())
+        return Coverage(grid, *self.network.sites(grid, np.random.default_rng(0)))
+
+    def site_count(self) -> int:
+        return len(self.coverage.lat)
 
     def observing(self, model: TransitionModel, geometry: Geometry) -> dict[str, Any]:
         """The callback's arguments that concern observations and random draws."""
@@ -114,6 +123,7 @@ class Experiment:
         return shared | {
             "observer": reported,
             "withheld": lambda time: reported.at(time, withheld=True),
+            "own_times": bool(reported.table.offset.any()),
             "gross_error": self.network.gross_error,
             "operators": Operators(self.data.layout.labels, self.network.operators),
         }
@@ -139,20 +149,23 @@ class Experiment:
         """The observations are test data too: filters that are given others cannot be compared."""
         task: object = self.network
         if self.reported is not None:
-            task = int(pd.util.hash_pandas_object(self.reported.table).sum())
+            task = int(pd.util.hash_pandas_object(self.reported.table.drop(columns="offset")).sum())
         return self.data.fingerprints(self.period, (task, scored.tolist()))
 
-    def climatological_ensemble(self, model: TransitionModel, members: int) -> Tensor:
-        """Random earlier states, of the right time of day as far as they go round."""
-        random = np.random.default_rng([self.seed, 1])
-        earlier = random.permutation(self.data.periods[self.period][0])
-        earlier = earlier[np.argsort(self._hours_apart(earlier, self._start), kind="stable")]
-        states = self.data.record.states(np.resize(earlier, members), model.history, self.data.step)
-        return states.to(model.device)
+    def climatological_ensemble(
+        self, model: TransitionModel, members: int, start: int | None = None
+    ) -> Tensor:
+        """Random earlier states, of the right time of day and season as far as they go round."""
+        record, earlier = self.data.record, np.arange(self.data.periods[self.period][0])
+        start = self._start if start is None else start
+        chosen = climatological_members(record, earlier, start, members, self.seed)
+        return record.states(chosen, model.history, self.data.step).to(model.device)
 
-    def perturbed_ensemble(self, model: TransitionModel, members: int, share: float) -> Tensor:
-        """The last state before the period, with noise of `share` standard deviations."""
-        last = self.data.periods[self.period][:1] - 1
+    def perturbed_ensemble(
+        self, model: TransitionModel, members: int, share: float, earlier: int = 0
+    ) -> Tensor:
+        """The last state before the period, or one `earlier`, plus `share` standard deviations."""
+        last = self.data.periods[self.period][:1] - 1 - earlier
         state = self.data.record.states(last, model.history, self.data.step).to(model.device)
         noise = np.random.default_rng([self.seed, 1]).normal(size=(members, *state.shape[1:]))
         return state + share * model.std.repeat(model.history, 1, 1) * state.new_tensor(noise)

@@ -4,19 +4,21 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from isotach.assimilation.callback import Assimilation
-from isotach.assimilation.covariances.model_error import ModelError
+from isotach.assimilation.coverage import CUTOFF_PER_RADIUS, SMOOTHING, UNEVEN
 from isotach.assimilation.cycle import Update
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import denkf_update, enkf_update
 from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
+from isotach.assimilation.multiscale import Multiscale
 from isotach.assimilation.observations.table import channel_heights
-from isotach.assimilation.recipe import Filter, InflatedFilter
+from isotach.assimilation.recipe import Filter, InflatedFilter, Setup
 from isotach.assimilation.updates.letkf import letkf_update
 from isotach.assimilation.updates.modified_cholesky import modified_cholesky_update
 from isotach.assimilation.updates.thesis import FORMS, thesis_update
@@ -30,19 +32,11 @@ from isotach.errors import (
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import CellGrid, Sphere
 from isotach.geo.grid import Grid
+from isotach.geo.smoothing import Smoother
 from isotach.memory import require_memory
 
 LARGEST_DENSE = 16 * 2**30  # bytes
-CUTOFF_PER_RADIUS = 3.64  # where Gaspari-Cohn is nearest to the Gaussian of that radius
-
-
-def default_cutoff_km(correlation_km: float, spacing_km: float) -> float:
-    """Sparser observations leave larger errors, so the cutoff grows with their spacing too.
-
-    The power law is a fit to the best cutoffs on validation data of pressure and of wind.
-    """
-    fitted = 4 * correlation_km ** (1 / 3) * spacing_km ** (2 / 3)
-    return min(fitted, 20 * correlation_km, LONGEST_CUTOFF_KM)
+DENSE_ANGLE = 0.8  # radians: where sites are dense, less of the broad scales gets the long taper
 
 
 @dataclass(frozen=True)
@@ -52,6 +46,8 @@ class EnKF(InflatedFilter):
     Args:
         cutoff_km: Where the taper reaches zero; infinity is no taper. By default it follows the
             correlation length of the model's residuals and the spacing of the observations.
+        long_cutoff_km: A second cutoff, for the broad scales. By default there is one if the
+            cutoff is derived too, and the network has gaps.
         radius: In place of the cutoff, the radius in grid cells of a Gaussian like the taper.
         vertical_cutoff: In scale heights; by default there is no taper between levels.
     """
@@ -59,6 +55,7 @@ class EnKF(InflatedFilter):
     name = "enkf"
     analyse: ClassVar[Callable[..., Tensor]] = staticmethod(enkf_update)
     cutoff_km: float | None = None
+    long_cutoff_km: float | None = None
     radius: float | None = None
     vertical_cutoff: float | None = None
 
@@ -66,28 +63,63 @@ class EnKF(InflatedFilter):
         super().__post_init__()
         if self.cutoff_km not in (None, math.inf):
             require_between("filter.cutoff_km", self.cutoff_km, 1, LONGEST_CUTOFF_KM)
+        if self.long_cutoff_km is not None:
+            least = min(self.cutoff_km or 1, LONGEST_CUTOFF_KM)
+            require_between("filter.long_cutoff_km", self.long_cutoff_km, least, LONGEST_CUTOFF_KM)
         for name in ("radius", "vertical_cutoff"):
             if getattr(self, name) is not None:
                 require_positive(f"filter.{name}", getattr(self, name))
         if self.radius and self.cutoff_km:
             raise InputError("Give filter.cutoff_km or filter.radius, not both.")
 
-    def update(
-        self, model: TransitionModel, experiment: Experiment, error: ModelError
-    ) -> tuple[Update, str]:
-        grid, cutoff_km = experiment.data.grid, self.cutoff_km
-        if self.radius:
-            cutoff_km = min(
-                CUTOFF_PER_RADIUS * self.radius * grid.row_spacing_km, LONGEST_CUTOFF_KM
-            )
-        elif cutoff_km is None:
-            spacing_km = (grid.cell_areas.sum() / experiment.site_count()) ** 0.5
-            cutoff_km = default_cutoff_km(error.correlation_km(grid), spacing_km)
-        heights = channel_heights(experiment.data.layout).tolist() * model.history
-        heights += [0.0] * len(experiment.network.operators)
-        taper = Localization(Sphere(grid), cutoff_km, self.vertical_cutoff, heights, shared=True)
-        reach = "no localization" if math.isinf(cutoff_km) else f"cutoff {cutoff_km:.0f} km"
+    def update(self, setup: Setup) -> tuple[Update, str]:
+        taper, reach = self.localization(setup)
         return partial(type(self).analyse, localization=taper), reach
+
+    def localization(self, setup: Setup) -> tuple[Localization, str]:
+        model, experiment, grid = setup.model, setup.experiment, setup.experiment.data.grid
+        short, long, learned = self.cutoff_km, self.long_cutoff_km, setup.learned
+        if self.radius:
+            short = min(CUTOFF_PER_RADIUS * self.radius * grid.row_spacing_km, LONGEST_CUTOFF_KM)
+        if short is None:
+            short, long = setup.cutoff_km, long or setup.long_cutoff_km
+        else:
+            learned = None
+        times, operators = model.history + (self.lag or 0), len(experiment.network.operators)
+        heights = channel_heights(experiment.data.layout).tolist() * times + [0.0] * operators
+        shared: Any = {"vertical_cutoff": self.vertical_cutoff, "layer_heights": heights}
+        if (long is None and learned is None) or math.isinf(short):
+            reach = "no localization" if math.isinf(short) else f"cutoff {short:.0f} km"
+            return Localization(Sphere(grid), short, **shared, shared=True), reach
+
+        def by_layer(values: Tensor) -> Tensor:
+            """An operator's field is treated as the first channel is."""
+            return torch.cat([*[values] * times, *[values[:1]] * operators])
+
+        sparse = experiment.coverage.sparseness(short).to(model.device)
+        # With one taper by default, learning starts with nearly all scales under the short one.
+        angles = DENSE_ANGLE * (1 - sparse[None]) if long else torch.full_like(sparse[None], 1.2)
+        lengths: Any = [max(long or UNEVEN * short, short), short, SMOOTHING * short]
+        variables = None
+        if learned is not None:
+            lengths = learned.log_lengths.double().exp() * learned.log_lengths.new_tensor(lengths)
+            lengths = lengths.clamp(max=LONGEST_CUTOFF_KM)
+            lengths = [lengths[:2].max(), *lengths[1:]]
+            angles = by_layer(angles + learned.by_row("angles"))
+            if (variables := learned.variables()) is not None:
+                variables = by_layer(variables.movedim(2, 0)).movedim(0, 2)
+        taper = Multiscale(
+            Sphere(grid),
+            lengths[0],
+            **shared,
+            shared=True,
+            short_cutoff=lengths[1],
+            smoother=Smoother(grid, lengths[2]).to(model.device),
+            angles=angles,
+            blend=sparse * angles.mean(0).cos().square(),
+            variables=variables,
+        )
+        return taper, f"cutoff {lengths[1]:.0f} km, and {lengths[0]:.0f} km for broad scales"
 
 
 @dataclass(frozen=True)
@@ -104,10 +136,8 @@ class LETKF(EnKF):
     analyse = staticmethod(letkf_update)
     regulated: bool = True
 
-    def update(
-        self, model: TransitionModel, experiment: Experiment, error: ModelError
-    ) -> tuple[Update, str]:
-        update, reach = super().update(model, experiment, error)
+    def update(self, setup: Setup) -> tuple[Update, str]:
+        update, reach = super().update(setup)
         return partial(update, regulated=self.regulated), reach  # type: ignore[call-arg]
 
 
@@ -128,10 +158,8 @@ class ModifiedCholesky(InflatedFilter):
         require_count("filter.radius", self.radius)
         require_positive("filter.ridge", self.ridge)
 
-    def update(
-        self, model: TransitionModel, experiment: Experiment, error: ModelError
-    ) -> tuple[Update, str]:
-        grid = experiment.data.grid
+    def update(self, setup: Setup) -> tuple[Update, str]:
+        grid = setup.experiment.data.grid
         _require_room(self.name, 2 * (self.radius + 1) * grid.shape[1], grid)
         update = partial(modified_cholesky_update, grid=grid, radius=self.radius, ridge=self.ridge)
         return update, f"r = {self.radius} cells"

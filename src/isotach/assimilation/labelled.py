@@ -11,6 +11,7 @@ import xarray as xr
 from isotach.assimilation.covariances.sample import anomalies
 from isotach.assimilation.enkf import denkf_update, enkf_update
 from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
+from isotach.assimilation.observations.merging import superobservations
 from isotach.assimilation.observations.operators import Operator, Operators
 from isotach.assimilation.observations.table import (
     channel_heights,
@@ -33,6 +34,7 @@ from isotach.errors import (
 from isotach.geo.geometry import Sphere
 
 AXES = ("member", "level", "lat", "lon")
+FEWEST_IN_A_CROWD, CROWD_PARTS = 1025, 32  # observations in one cell, and the parts of its side
 METHODS = {"enkf": enkf_update, "denkf": denkf_update, "letkf": letkf_update}
 
 
@@ -86,7 +88,8 @@ def analyse(
         name = table["variable"][placed.channel.isna()].iloc[0]
         levels = listing(c.level for c in layout.channels if c.variable == name)
         raise InputError(f"Observations of {name} need a level within: {levels}.")
-    observed = to_observations(table.assign(**placed), geometry).to(torch.device(device))
+    observed = to_observations(table.assign(**placed, offset=0), geometry).to(torch.device(device))
+    observed = superobservations(observed, FEWEST_IN_A_CROWD, CROWD_PARTS)
     states = derive.extended(torch.from_numpy(background).to(device))
     heights = [*channel_heights(layout), *[0.0] * len(derive.functions)]
     localization = Localization(geometry, cutoff_km, vertical_cutoff, heights)
@@ -94,7 +97,9 @@ def analyse(
     try:
         analysis = states
         if len(observed):
-            analysis = update(states, observed, anomalies(states), generator, localization)
+            analysis = update(
+                states, observed, anomalies(states), generator, localization, rounds=True
+            )
     except torch.linalg.LinAlgError:
         raise InputError(
             "The observations' covariance is singular. Give errors above 0, and a cutoff_km of at "

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Generator, Tensor
@@ -20,9 +21,11 @@ from isotach.assimilation.covariances.model_error import ModelError
 from isotach.assimilation.cycle import Update
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.experiment import Experiment
+from isotach.assimilation.learned import FilterParameters
 from isotach.assimilation.updates.letkf import rotated
 from isotach.data.state import FORCING
 from isotach.errors import (
+    InputError,
     require_between,
     require_choice,
     require_count,
@@ -30,9 +33,45 @@ from isotach.errors import (
 )
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import Sphere
+from isotach.geo.smoothing import Smoother
 
 MOST_STATIC = 0.95
+LEAST_STATIC = 0.2  # a model that draws its own error needs no static part if it errs less
 WIDEST = 3  # standard deviations
+MERGES_FROM = 1000  # observations; fewer cost little as they are
+# Sampling noise makes a small ensemble's analysis too narrow. By default this share of what it
+# took from the spread is given back, but no more than the factor, which spares exact observations.
+RELAXATION, MOST_RELAXED = 0.3, 1.15
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a filter derives once from its model and its data."""
+
+    model: TransitionModel
+    experiment: Experiment
+    error: ModelError
+    learned: FilterParameters | None = None
+
+    @cached_property
+    def cutoff_km(self) -> float:
+        correlation_km = self.error.correlation_km(self.experiment.data.grid)
+        return self.experiment.coverage.cutoff_km(correlation_km)
+
+    @cached_property
+    def long_cutoff_km(self) -> float | None:
+        return self.experiment.coverage.long_cutoff_km(self.cutoff_km)
+
+    @cached_property
+    def neighbourhood(self) -> Smoother:
+        """Over which the inflation and the static variance are even."""
+        return Smoother(self.experiment.data.grid, self.cutoff_km / 2).to(self.model.device)
+
+    @cached_property
+    def relative_error(self) -> float:
+        """The model's error in one step over that of persistence, for the median variable."""
+        relative = self.error.size() / self.model.change.flatten()
+        return float(relative[self.model.summary.state.without(FORCING)].cpu().median())
 
 
 @dataclass(frozen=True)
@@ -58,39 +97,55 @@ class InflatedFilter(Filter):
         inflation: A factor on the background anomalies, or "adaptive".
         analysis_inflation: A factor on the analysis anomalies.
         rtps, rtpp: The share by which the analysis is relaxed to the background's spread, or to
-            its anomalies.
+            its anomalies. With adaptive inflation and no static covariance, `rtps` is by default
+            0.3, and widens by at most 15%.
         rotate: Mix the members at random after each analysis.
-        model_error: A factor on the residuals that are added to the members; 0 adds none.
+        model_error: A factor on the residuals that are added to the members. By default it is 0
+            for a model that draws its own error, and else 1.
         static_share: The share of the forecasts' covariance that the residuals' replaces. By
             default it is the model's error over that of persistence: a poor model is trusted less.
+            It is 0 for a model that draws its own error, if that ratio is under 0.2.
         residuals: How many residuals are kept.
         first_spread: Start from the last field before the period, with noise of so many standard
             deviations, and not from random earlier states.
         widest: Where nothing is observed, a member can stray to where a network blows up. So a
             model step may take it only so many standard deviations from the members' median; by
             default 3. Variables with bounds, such as rain, are never cut.
+        lag: A smoother: so many earlier analyses are updated too.
+        merge: With 1,000 observations or more, merge those of one variable in one grid cell.
+        learned: Use what `learn_filter` stored with the model, if anything. By default it is.
     """
 
     inflation: float | str = "adaptive"
     analysis_inflation: float = 1.0
-    rtps: float = 0.0
+    rtps: float | None = None
     rtpp: float = 0.0
     rotate: bool = False
-    model_error: float = 1.0
+    model_error: float | None = None
     static_share: float | None = None
     residuals: int = 128
     first_spread: float | None = None
     widest: float | None = None
+    lag: int | None = None
+    merge: bool | None = None
+    learned: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.inflation != "adaptive":
             require_positive("filter.inflation, unless it is 'adaptive',", self.inflation)
         require_positive("filter.analysis_inflation", self.analysis_inflation)
-        require_between("filter.rtps", self.rtps, 0, 2)
+        require_between("filter.rtps", self.rtps or 0, 0, 2)
         require_between("filter.rtpp", self.rtpp, 0, 1)
         require_choice("filter.rotate", self.rotate, (True, False))
-        require_between("filter.model_error", self.model_error, 0, 100)
+        require_between("filter.model_error", self.model_error or 0, 0, 100)
+        require_count("filter.lag", self.lag or 0, least=0)
+        for name in ("merge", "learned"):
+            require_choice(f"filter.{name}", getattr(self, name), (True, False, None))
+        if self.lag and self.rotate:
+            raise InputError(
+                "filter.lag cannot be used with filter.rotate, which mixes the members."
+            )
         require_between("filter.static_share", self.static_share or 0, 0, 1)
         require_count("filter.residuals", self.residuals, least=2)
         if self.widest not in (None, math.inf):
@@ -99,49 +154,87 @@ class InflatedFilter(Filter):
             require_positive("filter.first_spread", self.first_spread)
 
     @abstractmethod
-    def update(
-        self, model: TransitionModel, experiment: Experiment, error: ModelError
-    ) -> tuple[Update, str]:
+    def update(self, setup: Setup) -> tuple[Update, str]:
         """The analysis, and its reach in words."""
 
-    def adjust(self, analysis: Tensor, background: Tensor, generator: Generator) -> Tensor:
+    def adjust(
+        self,
+        analysis: Tensor,
+        background: Tensor,
+        generator: Generator,
+        relaxation: Tensor | float = 0.0,
+    ) -> Tensor:
+        """`relaxation` stands in for `rtps`, if that is not set."""
         analysis = relax_to_prior_perturbations(analysis, background, self.rtpp)
-        analysis = relax_to_prior_spread(analysis, background, self.rtps)
+        if self.rtps is None:
+            analysis = relax_to_prior_spread(analysis, background, relaxation, MOST_RELAXED)
+        else:
+            analysis = relax_to_prior_spread(analysis, background, self.rtps)
         analysis = inflate(analysis, self.analysis_inflation)
         return rotated(analysis, generator) if self.rotate else analysis
+
+    def setup(self, model: TransitionModel, experiment: Experiment) -> Setup:
+        data, learned = experiment.data, None
+        if model.learned_filter and self.learned is not False:
+            learned = FilterParameters.restored(model.learned_filter, model.channels, data.grid)
+            learned.to(model.device)
+        error = ModelError.fit(model, data, experiment.period, self.residuals)
+        return Setup(model, experiment, error, learned)
+
+    def settings(self, setup: Setup) -> tuple[dict[str, Any], str]:
+        """The arguments of a `Cycle` that are the filter's own, and their gist in words."""
+        model, learned, residuals = setup.model, setup.learned, setup.error.residuals
+        weights, is_stochastic = setup.experiment.data.grid.area_weights(), model.noise_maps > 0
+        size = float(not is_stochastic) if self.model_error is None else self.model_error
+        share: Any = self.static_share
+        if share is None:
+            share = min(setup.relative_error, MOST_STATIC)
+            share *= share > LEAST_STATIC or not is_stochastic
+        is_hybrid, is_adaptive = bool(share or size), self.inflation == "adaptive"
+        relaxation: Any = RELAXATION * (is_adaptive and not is_hybrid)
+        prior = None
+        if learned is not None:
+            prior = learned.inflation_factor()
+            relaxation = relaxation + learned.added_relaxation()
+            relaxation = relaxation.repeat(model.history, 1, 1)
+            if share and self.static_share is None:
+                share = (math.log(share / (1 - share)) + learned.static_share).sigmoid()
+        adaptive = AdaptiveInflation(weights, model.channels, setup.neighbourhood, prior)
+        is_free = torch.tensor(model.summary.state.bounded, device=model.device)[:, None, None]
+        widest = ((self.widest or WIDEST) * model.std).masked_fill(is_free, math.inf)
+        update, reach = self.update(setup)
+        settings = {
+            "update": update,
+            "widest": widest.repeat(model.history, 1, 1),
+            "constraints": model.constraints,
+            "inflation": adaptive if is_adaptive else float(self.inflation),
+            "adjustments": [partial(self.adjust, relaxation=relaxation)],
+            "merges_from": None if self.merge is False else MERGES_FROM,
+            "lag": self.lag or 0,
+            "lagged_layers": model.channels,
+        }
+        if size:
+            settings["model_error"] = ModelError(size * residuals)
+        if is_hybrid:
+            settings["covariance"] = HybridCovariance(
+                residuals, weights, share, setup.neighbourhood
+            )
+        words = [self.name, f"{self.members} members", reach, f"static share {share:.2f}"]
+        words += [f"lag {self.lag}"] * bool(self.lag) + ["learned"] * (learned is not None)
+        return settings, ", ".join(words)
+
+    def first_ensemble(self, model: TransitionModel, experiment: Experiment) -> Tensor:
+        if self.first_spread is None:
+            return experiment.climatological_ensemble(model, self.members)
+        return experiment.perturbed_ensemble(model, self.members, self.first_spread)
 
     def callback(
         self, model: TransitionModel, experiment: Experiment, diagnostics: Diagnostics
     ) -> tuple[Assimilation, dict[str, str]]:
-        data, weights = experiment.data, experiment.data.grid.area_weights()
-        observing = experiment.observing(model, Sphere(data.grid))
-        error = ModelError.fit(model, data, experiment.period, self.residuals)
-        share = self.static_share
-        if share is None:
-            relative = (error.size() / model.change.flatten())[model.summary.state.without(FORCING)]
-            share = min(float(relative.mean()), MOST_STATIC)
-        update, reach = self.update(model, experiment, error)
-        adaptive = AdaptiveInflation(weights, model.channels)
-        is_free = torch.tensor(model.summary.state.bounded, device=model.device)[:, None, None]
-        widest = ((self.widest or WIDEST) * model.std).masked_fill(is_free, math.inf)
-        is_hybrid = share or self.model_error
-        if self.first_spread is None:
-            first = experiment.climatological_ensemble(model, self.members)
-        else:
-            first = experiment.perturbed_ensemble(model, self.members, self.first_spread)
-        callback = Assimilation(
-            first,
-            diagnostics=diagnostics,
-            update=update,
-            widest=widest.repeat(model.history, 1, 1),
-            constraints=model.constraints,
-            model_error=ModelError(self.model_error * error.residuals)
-            if self.model_error
-            else None,
-            inflation=adaptive if self.inflation == "adaptive" else float(self.inflation),
-            covariance=HybridCovariance(error.residuals, weights, share) if is_hybrid else None,
-            adjustments=[self.adjust],
-            **observing,
-        )
-        settings = f"{self.name}, {self.members} members, {reach}, static share {share:.2f}"
-        return callback, {"Filter": settings}
+        observing = experiment.observing(model, Sphere(experiment.data.grid))
+        setup = self.setup(model, experiment)
+        settings, words = self.settings(setup)
+        first = self.first_ensemble(model, experiment)
+        callback = Assimilation(first, diagnostics=diagnostics, **settings, **observing)
+        callback.reach_km = setup.long_cutoff_km or setup.cutoff_km
+        return callback, {"Filter": words}

@@ -276,15 +276,25 @@ class FieldsDataModule(DataModule[DataSummary]):
     def _for_model(self, name: str, otherwise: Any) -> Any:
         return getattr(self.trainer and self.trainer.lightning_module, name, otherwise)
 
-    @property
-    def _window(self) -> int:
-        return max(self.window or 0, self._for_model("window", self.window or 2))
+    def windows_between(self, period: str, shortest: int, longest: int) -> Windows:
+        """As long as they can be, if a short or broken period is to keep half of its windows."""
+        fewest = len(self.windows(period, shortest)) / 2
+        for length in range(longest, shortest, -1):
+            positions = unbroken_windows(self.record.times, self.periods[period], length, self.step)
+            if len(positions) >= fewest:
+                return Windows(self.record, positions)
+        return self.windows(period, shortest)
+
+    def _samples(self, period: str) -> Windows:
+        longest = max(self.window or 0, self._for_model("window", self.window or 2))
+        shortest = max(self.window or 0, self._for_model("shortest_window", longest))
+        return self.served.windows_between(period, shortest, longest)
 
     def _loading(self) -> dict[str, Any]:
         return self.loader_options(self.served.record.in_memory is not None)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        windows = self.served.windows("train", self._window)
+        windows = self._samples("train")
         if self.same_hour_batches:
             return windows.loader(
                 batch_sampler=SameHourBatches(windows, self.batch_size), **self._loading()
@@ -292,7 +302,7 @@ class FieldsDataModule(DataModule[DataSummary]):
         return windows.shuffled(self.batch_size, self.epoch_batches, **self._loading())
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        windows = self.served.windows("val", self._window)
+        windows = self._samples("val")
         if self.epoch_batches:
             # Short epochs get a short validation. Even spacing could lock onto one time of day.
             order = np.random.default_rng(0).permutation(len(windows))

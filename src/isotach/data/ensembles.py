@@ -1,5 +1,6 @@
 """An ensemble in a file: the mean under the variable's name, its spread and its members."""
 
+import numpy as np
 import xarray as xr
 
 
@@ -24,3 +25,8 @@ def members_in(fields: xr.Dataset) -> xr.Dataset:
     names = [name for name in fields if f"{name}_members" in fields]
     summaries = [*names, *(f"{name}_spread" for name in names)]
     return fields.drop_vars(summaries, errors="ignore").rename({f"{k}_members": k for k in names})
+
+
+def joined(members: list[xr.Dataset]) -> xr.Dataset:
+    number = "member", np.arange(len(members)), {"standard_name": "realization"}
+    return xr.concat(members, "member").transpose("time", ...).assign_coords(member=number)

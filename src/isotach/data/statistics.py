@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from isotach.data.normals import Normals, NormalsFit
 from isotach.data.record import Record
 from isotach.data.summary import Scaling
-from isotach.data.times import DAY, YEAR, apart_in_day, spans_a_year, time_of_day
+from isotach.data.times import YEAR, apart_in_day, days_apart_in_year, spans_a_year, time_of_day
 from isotach.geo.filling import fill_holes
 from isotach.progress import tracked
 
@@ -69,11 +69,11 @@ class Climatology(nn.Module):
 
 
 def climatological_members(
-    record: Record, period: np.ndarray, time: int, members: int
+    record: Record, period: np.ndarray, time: int, members: int, seed: int = 0
 ) -> np.ndarray:
     """Positions of random fields of `period`, at the hour and in the season of `time`."""
     times = record.times[period]
-    days = abs((times - time + YEAR // 2) % YEAR - YEAR // 2) / DAY * spans_a_year(times)
-    draws = np.random.default_rng(time % 2**64).random(len(period))
+    days = days_apart_in_year(times, time) * spans_a_year(times)
+    draws = np.random.default_rng((time + seed) % 2**64).random(len(period))
     order = np.lexsort([draws, days // SEASON_DAYS, apart_in_day(times, time)])
     return period[np.resize(order, members)]

@@ -88,3 +88,8 @@ def month_of(times: Tensor) -> Tensor:
 def apart_in_day(first: Any, second: Any) -> Any:
     """Seconds between two times of day, the short way round; for arrays or tensors."""
     return abs((first - second + DAY // 2) % DAY - DAY // 2)
+
+
+def days_apart_in_year(first: Any, second: Any) -> Any:
+    """Between two dates of any years, the short way round."""
+    return abs((first - second + YEAR // 2) % YEAR - YEAR // 2) / DAY

@@ -49,7 +49,7 @@ class Breakdown(nn.Module):
         self.constraints = Constraints(state, layout.grid)
         regions = require_mapping("regions", regions, "{alps:[44,48,5,16]}")
         thresholds = require_mapping("thresholds", thresholds, "{pr:[1,10]}")
-        self.regions = dict(_regions(layout.grid, regions))
+        self.regions = dict(regions_of(layout.grid, regions))
         self.events = list(_events(self.labels, thresholds))
         self.regional, self.brier = Scorer([*FIELD_SCORES, *scores]), Scorer([BRIER])
         self.transform = None if layout.grid.wraps else CosineTransform(layout.grid.shape)
@@ -123,7 +123,7 @@ class Breakdown(nn.Module):
         return pd.DataFrame(rows, columns=columns)
 
 
-def _regions(
+def regions_of(
     grid: Grid, boxes: Mapping[str, Sequence[float]]
 ) -> Iterator[tuple[str, tuple[slice, Any]]]:
     """The rows and columns of each region that has any."""

@@ -28,7 +28,7 @@ class Converted(TransitionModel):
         state = replace(state, low=low, high=high)
         super().__init__(replace(model.summary, layout=layout, scaling=scaling, state=state))
         self.model, self.name, self.history = model, model.name, model.history
-        self.noise_maps = model.noise_maps
+        self.noise_maps, self.learned_filter = model.noise_maps, model.learned_filter
         for name, values in {"factor": factor, "offset": offset}.items():
             self.register_buffer(name, values.float()[:, None, None], persistent=False)
 

@@ -91,6 +91,7 @@ class NetworkForecaster(TransitionModel):
         require_positive("model.learning_rate", learning_rate)
         grid, state = summary.layout.grid, summary.state
         self.history, self.window = history, history + rollout_steps
+        self.shortest_window = history + 1  # a short period gets shorter rollouts
         self.rollout_steps, self.noise_maps = rollout_steps, noise
         self.rollout_share, self.spread_reward = rollout_share, spread_reward
         self.replay, self.reward = Replay(), SpreadReward(spread_reward or 1)
@@ -197,7 +198,7 @@ class NetworkForecaster(TransitionModel):
 
     def _cases(self, batch: Batch, steps: int, members: int) -> tuple[Tensor, Batch]:
         """The arguments of `loss`."""
-        if batch.fields.shape[1] < self.window:
+        if batch.fields.shape[1] < self.shortest_window:
             raise InputError(
                 f"A sample needs {self.window} times. Give the Trainer datamodule=, or give the "
                 f"DataModule window={self.window}."
@@ -218,7 +219,8 @@ class NetworkForecaster(TransitionModel):
     def training_step(self, batch: Batch, _: int) -> Tensor:
         """First the mean of one step, which is cheapest to learn; then the noise; then rollouts."""
         left = 1 - share_done(self.trainer)
-        steps = self.rollout_steps if left <= self.rollout_share else 1
+        longest = max(1, min(self.rollout_steps, batch.times.shape[1] - self.history))
+        steps = longest if left <= self.rollout_share else 1
         members = 2 if self.noise_maps and left <= self.rollout_share + ONE_STEP_CRPS_SHARE else 1
         # Fewer cases, so that every batch costs about the same.
         count = math.ceil(len(batch.times) / (steps * members))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ class TransitionModel(Model):
     own_scores: Sequence[Any] = ()  # further scores for `Trainer.test`
     scores: pd.DataFrame  # of the last `Trainer.test`
     driver: Callable[[Tensor], Tensor] | None = None  # times → fields, for the forcing and the rim
+    learned_filter: dict[str, Tensor] | None = None  # what `learn_filter` found for this model
     summary: DataSummary
     mean: Tensor
     std: Tensor
@@ -122,6 +123,15 @@ class TransitionModel(Model):
         return (
             x.unflatten(0, (members, -1)) for x in self.rollout(state, time, steps, None, noise)
         )
+
+    def to_checkpoint(self) -> dict[str, Any]:
+        return super().to_checkpoint() | {"learned_filter": self.learned_filter}
+
+    @classmethod
+    def from_checkpoint(cls, content: dict[str, Any], strict: bool = True, **settings: Any) -> Self:
+        model = super().from_checkpoint(content, strict, **settings)
+        model.learned_filter = content.get("learned_filter")
+        return model
 
     def _data(self) -> Any:
         if (data := getattr(self.trainer, "datamodule", None)) is None:

@@ -17,6 +17,7 @@ from isotach.report.tables import METRIC_TITLES, pivot, with_units
 
 COLLAPSED = 0.25  # spread over error
 STAGES = {"background": "--", "analysis": "-"}
+LINES = STAGES | {"smoothed": ":"}
 CURVES = {  # the first that a run has are drawn
     "withheld_rmse": "Withheld RMSE",
     "rmse": "RMSE",
@@ -85,7 +86,8 @@ def assimilation_report(
         k = labels.index(channel.label)
         latest = {name: fields[k].cpu().numpy() for name, fields in diagnostics.latest.items()}
         maps = [{name: latest[name] for name in ("truth", *STAGES) if name in latest}]
-        maps.append({"analysis spread": diagnostics.spreads[-1][k].numpy()})
+        spread = diagnostics.spreads[-1][k].numpy()
+        maps.append({"analysis spread": spread} if np.nanmax(spread) > 0 else {})
         if "truth" in latest:
             maps[1] |= {f"{stage} error": latest[stage] - latest["truth"] for stage in STAGES}
         caption = f"{channel.label} in the last cycle, {by_cycle.time.max():%Y-%m-%dT%H:%M}"
@@ -114,7 +116,7 @@ def _cycles(by_cycle: pd.DataFrame, diagnostics: Diagnostics, names: dict[str, s
         for metric, panel in zip(metrics, row[: 3 - has_ranks], strict=False):
             for (model, stage), curve in curves:
                 if (curve[metric] > 0).any():
-                    style = {"color": colours[model], "linestyle": STAGES[stage]}
+                    style = {"color": colours[model], "linestyle": LINES[stage]}
                     smooth = curve[metric].rolling(1 + len(curve) // 100, min_periods=1).mean()
                     entry = model if model == "free_run" else f"{model} {stage}"
                     (legend[entry],) = panel.semilogy(curve.time, smooth, **style)

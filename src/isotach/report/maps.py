@@ -33,7 +33,7 @@ def map_rows(
             mesh = panel.pcolormesh(grid.eastward, grid.lat, field, **_scale(name, fields))
             panel.set_title(plain(name), size=10 if columns < 6 else 8, y=1.0)
             if on_earth:
-                _decorate(panel, lines, ticks=6 if columns < 4 else 3)
+                decorate(panel, lines, ticks=6 if columns < 4 else 3)
                 panel.tick_params(labelleft=columns < 5)
             else:
                 panel.set(xticks=[], yticks=[])
@@ -66,7 +66,7 @@ def _scale(title: str, row: Mapping[str, np.ndarray]) -> dict[str, Any]:
     return {"cmap": colours, "vmin": low, "vmax": high}
 
 
-def _decorate(panel: Axes, coasts: np.ndarray, ticks: int) -> None:
+def decorate(panel: Axes, coasts: np.ndarray, ticks: int) -> None:
     panel.tick_params(labelsize=7)
     panel.locator_params(nbins=ticks, steps=[1, 1.5, 3, 6, 10])
     panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: degrees_text(x, "EW")))

@@ -23,7 +23,8 @@ def crps_of_errors(errors: Tensor, *, weights: Tensor) -> Tensor:
     """The fair CRPS, mean |eᵢ| − Σ |eᵢ − eⱼ| / (2 N (N − 1)), with members first (Ferro 2014)."""
     members, errors = len(errors), errors.movedim(0, -1).contiguous()
     # NumPy's vectorized sort is ten times as fast as torch's on a CPU.
-    ordered = torch.from_numpy(np.sort(errors.numpy())) if errors.is_cpu else errors.sort().values
+    by_numpy = errors.is_cpu and not errors.requires_grad
+    ordered = torch.from_numpy(np.sort(errors.numpy())) if by_numpy else errors.sort().values
     # In sorted order, the sum over pairs is a weighted sum over members.
     ranks = torch.arange(1 - members, members, 2).to(errors) / (members * (members - 1))
     return area_mean(errors.abs().mean(-1) - ordered @ ranks, weights)

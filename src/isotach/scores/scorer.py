@@ -40,7 +40,7 @@ class Scorer:
         self, series: Hashable, cases: Sequence[int], terms: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Keep terms, (case, ...), that the caller has computed."""
-        kept, on_cpu = self.series.setdefault(series, {}), {k: x.cpu() for k, x in terms.items()}
+        kept, on_cpu = self.series.setdefault(series, {}), _on_cpu(terms)
         for case, *values in zip(cases, *on_cpu.values(), strict=True):
             kept.setdefault(case, {}).update(zip(on_cpu, values, strict=True))
         return on_cpu
@@ -87,3 +87,16 @@ class Scorer:
                 if label is not None:
                     row = {"variable": label, "metric": score.name, "units": score.units or unit}
                     yield keys | row | {"best": score.best} | score_cells(estimated)
+
+
+def _on_cpu(terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """In one transfer, since a GPU must stop for each."""
+    values = list(terms.values())
+    if len(values) < 2 or any(x.is_cpu for x in values):
+        return {name: x.cpu() for name, x in terms.items()}
+    parts = (
+        torch.cat([x.flatten().double() for x in values]).cpu().split([x.numel() for x in values])
+    )
+    return {
+        k: x.view(own.shape).to(own.dtype) for (k, own), x in zip(terms.items(), parts, strict=True)
+    }

@@ -73,7 +73,7 @@ def fit_forecast(
 ) -> None:
     data.device = device_for(trainer)
     for period in ("train", "val"):
-        data.windows(period, model.window)
+        data.windows(period, getattr(model, "shortest_window", model.window))
     at_once = data.batch_size + 2 * (model.window - model.history)  # steps of one case
     values = VALUES_PER_POINT * at_once + 4 * model.channels * model.window * data.batch_size
     needed = 4 * values * data.grid.size

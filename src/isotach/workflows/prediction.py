@@ -11,7 +11,7 @@ import torch
 import xarray as xr
 
 from isotach.data.calendars import parse_date_in
-from isotach.data.ensembles import members_in, summarized
+from isotach.data.ensembles import joined, members_in, summarized
 from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Layout
 from isotach.data.record import BLOCK_BYTES, Record
@@ -94,15 +94,10 @@ class Prediction:
             else self.began + pd.to_timedelta(times - self.time, "s").to_pytimedelta()
         )
         members = [self.layout.to_dataset(x, "time", valid) for x in values.swapaxes(0, 1)]
-        result = summarized(_joined(members)) if self.is_ensemble else members[0]
+        result = summarized(joined(members)) if self.is_ensemble else members[0]
         began = (), self.began, {"standard_name": "forecast_reference_time"}
         result = result.assign_coords(reference_time=began)
         return result.assign_attrs({SIMULATED: "true"} if self.simulated else {})
-
-
-def _joined(members: list[xr.Dataset]) -> xr.Dataset:
-    number = "member", np.arange(len(members)), {"standard_name": "realization"}
-    return xr.concat(members, "member").transpose("time", ...).assign_coords(member=number)
 
 
 def _open(input: Source | xr.Dataset, layout: Layout) -> xr.Dataset:
@@ -118,7 +113,7 @@ def _last_analysis(path: Path) -> xr.Dataset:
     layout, own = Layout.from_plain(content["layout"]), content["ensembles"]["own"]
     values = own["ensemble"].unflatten(1, (-1, len(layout.channels))).flip(1).float().numpy()
     times = to_datetimes(own["time"] - content["step"] * np.arange(values.shape[1])[::-1])
-    fields = _joined([layout.to_dataset(member, "time", times) for member in values])
+    fields = joined([layout.to_dataset(member, "time", times) for member in values])
     if (analysis := file.with_name("analysis.nc")).exists():
         with xr.open_dataset(analysis) as written:
             fields.attrs = written.attrs  # they say whether it is simulated

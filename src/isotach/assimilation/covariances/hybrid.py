@@ -1,9 +1,11 @@
 """A covariance that blends the ensemble's with a static one (Hamill and Snyder 2000)."""
 
+import torch
 from torch import Tensor
 
 from isotach.assimilation.covariances.sample import anomalies
 from isotach.assimilation.observations.operators import Operators
+from isotach.geo.smoothing import Smoother
 from isotach.scores.gridded import area_mean
 
 
@@ -11,12 +13,19 @@ class HybridCovariance:
     """(1 − share) P + c S: P from the model's forecasts, and S from its residuals.
 
     The members carry only a few draws of model error, so the gain takes that part from all the
-    residuals. The factor c gives the blend the members' variance. Both parts are sums over
+    residuals. The factor c gives the blend the members' variance, as a mean over the grid
+    or, with a `smoother`, around each place. Both parts are sums over
     samples, so the blend is one longer Z, and the update needs no change.
     """
 
-    def __init__(self, residuals: Tensor, area_weights: Tensor, share: float) -> None:
-        self.static, self.share = anomalies(residuals), share
+    def __init__(
+        self,
+        residuals: Tensor,
+        area_weights: Tensor,
+        share: Tensor | float,
+        smoother: Smoother | None = None,
+    ) -> None:
+        self.static, self.share, self.smoother = anomalies(residuals), share, smoother
         self.weights = area_weights.to(self.static)
         self.static_variance = self._variance(self.static)
 
@@ -28,14 +37,14 @@ class HybridCovariance:
         root = self.static.new_zeros(
             members + samples, layers + len(operators.functions), *forecast.shape[2:]
         )
-        root[:members] = anomalies(operators.extended(forecast)).mul_((1 - self.share) ** 0.5)
+        root[:members] = own = anomalies(operators.extended(forecast)) * (1 - self.share) ** 0.5
         wanted = self._variance(anomalies(background[:, :channels]))
-        missing = (wanted - self._variance(root[:members, :channels])).clamp(min=0)
-        factor = (missing / self.static_variance).nan_to_num(0, 0).sqrt()
-        root[members:, :channels] = self.static * factor[:, None, None]
+        missing = (wanted - self._variance(own[:, :channels])).clamp(min=0)
+        ratio = missing / self.static_variance.where(self.static_variance > 0, torch.inf)
+        root[members:, :channels] = self.static * (ratio + 1e-60).sqrt()
         if operators.functions:
             # A nonlinear operator must meet states that are as far apart as the members are.
-            size = (missing / wanted).nanmean().nan_to_num().clamp(min=1e-6).sqrt() / (
+            size = (missing / wanted).detach().nanmean().nan_to_num().clamp(min=1e-6).sqrt() / (
                 samples - 1
             ) ** 0.5
             states = background.double().mean(0) + root[members:, :layers] / size
@@ -45,4 +54,7 @@ class HybridCovariance:
         return root
 
     def _variance(self, root: Tensor) -> Tensor:
-        return area_mean(root.square().sum(0), self.weights)
+        squares = torch.linalg.vecdot(root, root, dim=0)
+        if self.smoother is None:
+            return area_mean(squares, self.weights)[:, None, None]
+        return self.smoother(squares).clamp(min=0)

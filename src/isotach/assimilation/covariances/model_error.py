@@ -1,7 +1,6 @@
 """A model's error in one step, learned from its residuals before the cycled period."""
 
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.splits import unbroken_windows
+from isotach.data.times import days_apart_in_year
 from isotach.errors import InputError
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.grid import Grid
@@ -23,26 +23,43 @@ class ModelError:
     residuals: Tensor  # (sample, channel, lat, lon)
 
     @classmethod
-    def fit(cls, model: TransitionModel, data: FieldsDataModule, period: str, samples: int) -> Self:
-        """Take the latest residuals before `period`, at the size that they have in validation.
+    def fit(
+        cls,
+        model: TransitionModel,
+        data: FieldsDataModule,
+        period: str,
+        samples: int,
+        steps: int = 1,
+        whole_state: bool = False,
+    ) -> Self:
+        """Take errors from before `period` and of its season, at the size of those in validation.
 
         A model is too good on its training data for those residuals to be used as they are.
+
+        Args:
+            steps: The lead of the forecasts.
+            whole_state: Also keep the errors of the state's earlier times.
         """
         times, periods = data.record.times, data.periods
-        earlier = np.arange(periods[period][0])
-        pairs = unbroken_windows(times, earlier, 2, data.step)[-samples:]
-        if len(pairs) < 2:
-            raise InputError("Model error needs at least three times before the cycled period.")
-        residuals = _residuals(model, data, pairs)
-        fitted = pairs[:, 1] < periods["val"][0]
-        if fitted.any():
-            unseen = residuals[~fitted]
-            if not len(unseen):
-                unseen = _residuals(model, data, data.windows("val", 2).positions[-samples:])
+        windows = unbroken_windows(times, np.arange(periods[period][0]), steps + 1, data.step)
+        if len(windows) < 2:
+            raise InputError(
+                f"Model error needs {steps + 2} times in a row before the cycled period."
+            )
+        windows = windows[::-1][:: max(1, min(steps // 2, len(windows) // samples))]
+        apart = days_apart_in_year(times[windows[:, 0]], times[periods[period][0]])
+        windows = windows[np.sort(np.argsort(apart // 1, kind="stable")[:samples])[::-1]]
+        residuals = _residuals(model, data, windows)
+        fitted = windows[:, -1] < periods["val"][0]
+        unseen = unbroken_windows(times, periods["val"], steps + 1, data.step)[
+            :: max(1, steps // 2)
+        ]
+        if fitted.any() and len(unseen):
+            unseen = _residuals(model, data, unseen[-32:]) if fitted.all() else residuals[~fitted]
             weights = data.grid.area_weights().to(residuals)
             sizes = [area_mean(r.square(), weights).mean(0) for r in (unseen, residuals[fitted])]
             residuals[fitted] *= (sizes[0] / sizes[1]).sqrt().nan_to_num(1, 1)[:, None, None]
-        return cls(residuals)
+        return cls(residuals if whole_state else residuals[:, : model.channels].contiguous())
 
     def __call__(self, ensemble: Tensor, generator: torch.Generator) -> Tensor:
         """Add a residual to each member's newest fields, leaving the ensemble mean as it is."""
@@ -73,13 +90,17 @@ class ModelError:
 
 
 @torch.no_grad()
-def _residuals(model: TransitionModel, data: FieldsDataModule, pairs: np.ndarray) -> Tensor:
+def _residuals(model: TransitionModel, data: FieldsDataModule, windows: np.ndarray) -> Tensor:
+    """The true state at the end of each window, less the forecast from its start."""
     record, residuals = data.record, []
-    for batch in torch.from_numpy(pairs).split(max(1, POINTS_PER_BATCH // data.grid.size)):
-        now, then = batch.numpy().T
-        state = record.states(now, model.history, data.step).to(model.device)
-        time = torch.from_numpy(record.times[now]).to(model.device)
-        calm = repeat(model.calm(state))
-        residual = record[then].to(model.device) - next(model.rollout(state, time, 1, noise=calm))
-        residuals.append(model.constraints.blanked(residual).nan_to_num())
+    for batch in torch.from_numpy(windows.copy()).split(max(1, POINTS_PER_BATCH // data.grid.size)):
+        first, *between, last = batch.numpy().T
+        state, truth = (
+            record.states(x, model.history, data.step).to(model.device) for x in (first, last)
+        )
+        for now in (first, *between):
+            time = torch.from_numpy(record.times[now]).to(model.device)
+            state = model(state, time, **({"noise": model.calm(state)} if model.noise_maps else {}))
+        errors = (truth - state).unflatten(1, (model.history, -1))
+        residuals.append(model.constraints.blanked(errors).nan_to_num().flatten(1, 2))
     return torch.cat(residuals).contiguous()

@@ -52,7 +52,8 @@ class Reported:
         table = table.reset_index(drop=True)
         times = to_seconds(pd.to_datetime(table["time"], utc=True).dt.tz_localize(None).to_numpy())
         cycles = first + (times - first + step // 2) // step * step
-        table = table.assign(cycle=cycles, apart=abs(times - cycles), lon=table["lon"] % 360)
+        table = table.assign(cycle=cycles, offset=times - cycles, lon=table["lon"] % 360)
+        table["apart"] = table.offset.abs()
         table = self._keep(table, cycles >= first, "before the first cycle")
         table = self._keep(table, table.apart <= window, "between cycles")
         names = [*layout.variables, *derived]
@@ -101,7 +102,8 @@ class Reported:
         weights = nearest["error"].clip(lower=1e-100) ** -2
         weights /= weights.groupby(group).transform("sum")
         merged = nearest.groupby(group).first()
-        merged["value"] = (nearest["value"] * weights).groupby(group).sum()
+        for name in ("value", "offset"):
+            merged[name] = (nearest[name] * weights).groupby(group).sum()
         merged["error"] = nearest["error"].groupby(group).min()  # repeats are not independent
         if len(merged) < len(table):
             self.set_aside["repeated"] = len(table) - len(merged)
@@ -110,10 +112,12 @@ class Reported:
     def describe_set_aside(self) -> str:
         return listing(f"{count} {reason}" for reason, count in self.set_aside.items())
 
-    def site_count(self) -> int:
-        """In a typical cycle that has any."""
+    def typical_sites(self) -> tuple[np.ndarray, np.ndarray]:
+        """The latitudes and longitudes of a cycle that has the median number of them."""
         used = self.table[~self.table.withheld].drop_duplicates(["cycle", "lat", "lon"])
-        return int(used.cycle.value_counts().median())
+        counts = used.cycle.value_counts()
+        own = used[used.cycle == counts.index[(len(counts) - 1) // 2]]
+        return own.lat.to_numpy(), own.lon.to_numpy()
 
     def at(self, time: int, withheld: bool = False) -> Observations:
         return to_observations(self.table.iloc[self.rows.get((time, withheld), [])], self.geometry)

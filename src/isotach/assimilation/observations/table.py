@@ -60,4 +60,6 @@ def to_observations(table: pd.DataFrame, geometry: Geometry) -> Observations:
         errors=table["error"].to_numpy(),
         heights=table["height"].to_numpy(),
         other_levels=(table["other"].to_numpy(int), table["share"].to_numpy()),
+        levels=table["level"].to_numpy(float),
+        offsets=table["offset"].to_numpy(float) if "offset" in table else None,
     )

@@ -16,13 +16,15 @@ from isotach.geo.geometry import Geometry
 class Observations:
     """Each is a weighted sum of the state's values. Negative channels count from its end."""
 
-    values: Tensor  # (observation,)
+    values: Tensor  # (observation,), or for a batch of ensembles (case, observation)
     errors: Tensor  # (observation,), standard deviations
     channels: Tensor  # (observation,); between two levels, the nearer
     positions: Tensor  # (observation, dimensions), in the geometry's coordinates
     heights: Tensor  # (observation,), in scale heights: −ln of the pressure
     corners: Tensor  # (observation, corner), flat indices into (layer, lat, lon)
     weights: Tensor  # (observation, corner)
+    places: Tensor  # (observation, 3): latitude, longitude, and a level or NaN
+    offsets: Tensor  # (observation,), seconds after the cycle's time
 
     @classmethod
     def at(
@@ -36,6 +38,8 @@ class Observations:
         errors: np.ndarray,
         heights: np.ndarray | None = None,
         other_levels: tuple[np.ndarray, np.ndarray] | None = None,
+        levels: np.ndarray | None = None,
+        offsets: np.ndarray | None = None,
     ) -> Self:
         """`other_levels` gives each observation a second channel, and that channel's share."""
         points, weights = geometry.grid.bilinear(lat, lon)
@@ -54,10 +58,12 @@ class Observations:
             torch.tensor(np.zeros(len(lat)) if heights is None else heights, dtype=torch.float32),
             torch.from_numpy(corners),
             torch.from_numpy(weights),
+            torch.tensor(np.stack([lat, lon, lat * np.nan if levels is None else levels], 1)),
+            torch.tensor(np.zeros(len(lat)) if offsets is None else offsets, dtype=torch.float64),
         )
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.channels)
 
     def __getitem__(self, index: Tensor) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))

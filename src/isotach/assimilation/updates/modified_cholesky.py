@@ -13,11 +13,13 @@ from torch import Tensor
 
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.updates.banded import solve_banded
+from isotach.assimilation.updates.batches import over_cases
 from isotach.geo.grid import Grid
 
 VALUES_AT_ONCE = 2**22
 
 
+@over_cases
 def modified_cholesky_update(
     ensemble: Tensor,
     observations: Observations,
@@ -36,11 +38,12 @@ def modified_cholesky_update(
             continue
         band = z.new_zeros(grid.size, min(grid.size, (radius + 1) * grid.shape[1] + 1))
         # The published ridge is on sums of squares in kelvin or m/s. Ours follows the units.
-        penalty = ridge * float(z.square().sum(1).mean()) / (len(ensemble) - 1) + 1e-200
+        variance = z.square().sum(1).mean()
+        penalty = ridge * variance / (len(ensemble) - 1) + 1e-200
         size = max(1, VALUES_AT_ONCE // (earlier.shape[1] * max(earlier.shape[1], z.shape[1])))
         for points in torch.arange(grid.size, device=z.device).split(size):
             _add_squares(band, *_rows_of_factor(z, points, earlier[points], penalty))
-        errors = own.errors.clamp(min=1e-6 * float(z.square().sum(1).mean()) ** 0.5)
+        errors = own.errors.clamp(min=1e-6 * variance.sqrt())
         h = own.weights / errors[:, None]  # R^-½ H
         _add_squares(band, own.corners, h)
         members = ensemble[:, channel : channel + 1]
@@ -66,7 +69,7 @@ def predecessors(shape: tuple[int, int], wraps: bool, radius: int) -> Tensor:
 
 
 def _rows_of_factor(
-    z: Tensor, points: Tensor, earlier: Tensor, ridge: float
+    z: Tensor, points: Tensor, earlier: Tensor, ridge: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The columns and values of those rows of D^-½ T."""
     x, y = z[earlier] * (earlier >= 0)[..., None], z[points, :, None]

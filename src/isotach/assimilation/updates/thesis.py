@@ -15,6 +15,7 @@ from torch.linalg import inv, solve
 
 from isotach.assimilation.localization import gaussian
 from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.updates.batches import over_cases
 from isotach.geo.geometry import Geometry
 
 ROWS_AT_ONCE = 256
@@ -38,13 +39,14 @@ def state_form(xb: Tensor, y: Tensor, b: Tensor, h: Tensor, r: Tensor) -> Tensor
 FORMS = {"observation": observation_form, "increment": increment_form, "state": state_form}
 
 
+@over_cases
 def thesis_update(
     ensemble: Tensor,
     observations: Observations,
     root: Tensor,
     generator: torch.Generator,
     geometry: Geometry,
-    radius: float,
+    radius: float | Tensor,
     form: str = "observation",
 ) -> Tensor:
     """Analyse each observed variable of (member, layer, lat, lon) on its own."""
@@ -54,11 +56,11 @@ def thesis_update(
         z, h = root[:, channel].flatten(1), _operator(own, len(points))
 
         def covariance(rows: Tensor, z: Tensor = z) -> Tensor:
-            result = z[:, rows].T @ z
-            for part, block in zip(
-                rows.split(ROWS_AT_ONCE), result.split(ROWS_AT_ONCE), strict=True
-            ):
-                block *= gaussian(geometry.distance(points[part], points), radius)
+            result = z.new_empty(len(rows), len(points))
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                part = rows[start : start + ROWS_AT_ONCE]
+                taper = gaussian(geometry.distance(points[part], points), radius)
+                result[start : start + ROWS_AT_ONCE] = (z[:, part].T @ z) * taper
             return result
 
         if form == "observation":

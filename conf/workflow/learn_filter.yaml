@@ -1,0 +1,1 @@
+train: isotach.workflows.learn_filter.learn_filter
