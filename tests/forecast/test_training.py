@@ -100,3 +100,10 @@ def test_a_short_period_gets_shorter_rollouts():
     data = FieldsDataModule(waves(30))
     lengths = [data.windows_between(x, 4, 9).positions.shape[1] for x in ("train", "val")]
     assert lengths == [9, 4 + (len(data.periods["val"]) > 4)]
+
+
+def test_a_reward_does_not_pay_for_a_member_that_blows_up():
+    errors, weights = torch.randn(2, 1, 1, 1, 20, 20), torch.full((1, 1, 1, 20, 20), 1 / 400)
+    blown = errors * torch.tensor([1, 1000]).view(2, 1, 1, 1, 1, 1)
+    sound, unsound = (losses.fair_crps(x, weights, torch.ones(1, 1), 1.15) for x in (errors, blown))
+    assert unsound > 10 * sound

@@ -6,6 +6,7 @@ from torch import Tensor
 from isotach.precision import exact_float32
 
 GROWTH = 0.75  # errors grow as about this power of the lead
+STRAY = 5  # times the better member's mean error along the row
 FLOOR = 0.05  # of a variable's change in one step; no smaller error is worth more weight
 
 
@@ -16,8 +17,15 @@ def rmse(errors: Tensor, weights: Tensor, leads: Tensor) -> Tensor:
 
 
 def fair_crps(errors: Tensor, weights: Tensor, leads: Tensor, reward: float = 1.0) -> Tensor:
-    """Of two members, by channel: (|e₁| + |e₂| − |e₁ − e₂|) / 2, with `reward` on the last term."""
-    crps = (errors.abs().sum(0) - reward * (errors[0] - errors[1]).abs()) / 2
+    """Of two members, by channel: (|e₁| + |e₂| − |e₁ − e₂|) / 2, with `reward` on the last term.
+
+    A reward would pay for a member that blows up, so it ends far beyond the other's errors.
+    """
+    sizes, apart = errors.abs(), (errors[0] - errors[1]).abs()
+    crps = (sizes.sum(0) - reward * apart) / 2
+    if reward != 1:
+        limits = STRAY * sizes.detach().mean(-1, keepdim=True).amin(0)
+        crps = crps + (reward - 1) * (apart - limits).relu()
     return ((crps * weights).sum((3, 4)) / leads[..., None] ** GROWTH).sum(0).mean(0)
 
 

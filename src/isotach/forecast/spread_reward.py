@@ -7,7 +7,7 @@ from isotach.scores.gridded import area_mean
 
 # Spread over error at the end of a validation rollout. It falls a little at longer leads.
 WANTED, RESPONSE = 1.03, 0.7
-WIDENINGS = 1.0, 1.8
+WIDENINGS = 1.0, 1.5
 
 
 class SpreadReward:

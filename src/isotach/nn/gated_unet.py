@@ -25,11 +25,11 @@ class GatedBlock(nn.Module):
         self.noise_kernel = nn.Parameter(0.02 * torch.randn(width, noise, 1, 1)) if noise else None
 
     def forward(self, x: Tensor, noise: Tensor) -> Tensor:
-        normalized = self.norm(x)
-        if self.noise_kernel is not None:
-            normalized = normalized + functional.conv2d(noise, NOISE_GAIN * self.noise_kernel)
-        padded = self.edges.pad(normalized)
-        return x + self.mix(self.dropout(self.value(padded) * functional.silu(self.gate(padded))))
+        padded = self.edges.pad(self.norm(x))
+        value = self.value(padded)
+        if self.noise_kernel is not None:  # not in the gate too, or the block would square it
+            value = value + functional.conv2d(noise, NOISE_GAIN * self.noise_kernel)
+        return x + self.mix(self.dropout(value * functional.silu(self.gate(padded))))
 
 
 class GatedUNet(nn.Module):
