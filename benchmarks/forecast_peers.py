@@ -66,7 +66,11 @@ def peer_points(name, path, out, minutes):
     network, widths = PEERS[name]
 
     def trained(width, rate, share):
-        settings = {"learning_rate": rate, "mirror": True, "bfloat16": True}
+        settings = {
+            "learning_rate": rate,
+            "mirror": True,
+            "bfloat16": name != "SFNO",
+        }  # which refuses it
         model = partial(NetworkForecaster, network=partial(network, width=width), **settings)
         folder = out / f"{name}-{width}-{rate:g}-{share * minutes:g}"
         return errors(path, folder, model, share * minutes, network)
@@ -77,7 +81,7 @@ def peer_points(name, path, out, minutes):
     return settings, {minutes / 8: tried[best][1], minutes: trained(*best, 1)[1]}
 
 
-def main(path, out, minutes=12):
+def main(path, out, minutes=8):
     out, minutes, stdout = Path(out), float(minutes), sys.stdout
     sys.stdout = sys.stderr  # the runs print their own tables
     results = {name: peer_points(name, path, out, minutes) for name in PEERS}

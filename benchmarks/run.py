@@ -18,6 +18,7 @@ PAGE = HERE.parent / "docs/performance.md"
 SECTIONS = {
     "analysis": "The stochastic EnKF",
     "letkf": "The LETKF",
+    "cycle": "A cycle on an uneven network",
     "som": "Self-organizing maps",
     "diffusion": "Diffusion",
     "commands": "Commands",

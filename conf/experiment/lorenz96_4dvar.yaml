@@ -1,5 +1,5 @@
 # @package _global_
-# 4D-Var on Lorenz-96, observed every 0.2 time units, should reach 0.37 with a window of four.
+# 4D-Var on Lorenz-96, observed every 0.2 time units, with a window of four, for which DAPPER lists 0.37.
 defaults:
   - /filter: 4dvar
   - /network@observations: default
@@ -12,7 +12,7 @@ observations:
 filter:
   lead: 0
   samples: 5000
-  scale: 0.02
+  scale: 0.0015 # about 0.02 in each variance
   cutoff_km: .inf
   first_spread: 0.01
   window: 4

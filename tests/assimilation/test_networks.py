@@ -8,6 +8,7 @@ from samples import haversine_km, textbook_taper
 from updates import BOX, GLOBE, as_columns, problem, textbook_letkf
 
 import isotach
+from isotach.assimilation import enkf
 from isotach.assimilation.covariances.inflation import AdaptiveInflation
 from isotach.assimilation.covariances.sample import anomalies
 from isotach.assimilation.coverage import Coverage
@@ -16,6 +17,7 @@ from isotach.assimilation.localization import Localization
 from isotach.assimilation.multiscale import Multiscale
 from isotach.assimilation.networks import Network
 from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.updates.iterative import solve_iteratively
 from isotach.assimilation.updates.letkf import letkf_update
 from isotach.geo.geometry import Sphere
 from isotach.geo.smoothing import Smoother
@@ -43,8 +45,14 @@ def tapers(table, cutoff):
     return np.tile(textbook_taper(distances, cutoff), (LAYERS, 1))
 
 
-@pytest.mark.parametrize("error", [1, 1e-3])
-def test_two_scales_and_a_taper_between_variables_give_the_dense_gain(error, device):
+@pytest.mark.parametrize(("error", "iterates"), [(1, False), (1e-3, False), (1, True)])
+def test_two_scales_and_a_taper_between_variables_give_the_dense_gain(
+    error, iterates, device, monkeypatch
+):
+    if iterates:
+        monkeypatch.setattr(enkf, "FEWEST_ITERATIONS", 0)
+        monkeypatch.setattr(enkf, "solve_banded", None)
+        monkeypatch.setattr(enkf, "solve_iteratively", lambda *x: solve_iteratively(*x[:2], 200))
     observations, table, index = soundings(error)
     ensemble, angles = torch.randn(8, LAYERS, *GLOBE.shape), torch.rand(LAYERS, *GLOBE.shape)
     vectors = torch.nn.functional.normalize(torch.rand(2, 2, LAYERS), dim=1).double()

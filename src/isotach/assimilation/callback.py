@@ -100,7 +100,7 @@ class Assimilation(Callback):
     ) -> None:
         truth, time = next(iter(batch.fields[0]), None), int(batch.times[0, 0])
         try:
-            scores = self._cycle_to(time, module, truth)
+            scores = self.cycle_to(time, module, truth)
         except (DivergenceError, torch.linalg.LinAlgError) as error:
             cause = error if isinstance(error, DivergenceError) else "its covariance is singular"
             raise DivergenceError(f"The filter diverged at {date_text(time)}: {cause}.") from error
@@ -110,7 +110,7 @@ class Assimilation(Callback):
     def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.diagnostics.require_accepted(fewest_cycles=1)
 
-    def _cycle_to(self, time: int, model: nn.Module, truth: Tensor | None) -> dict[str, float]:
+    def cycle_to(self, time: int, model: nn.Module, truth: Tensor | None) -> dict[str, float]:
         state = self.state if self.has_begun else replace(self.state, time=time - self.step)
         while state.time + self.step < time:  # a gap in the record
             state = replace(self.cycle.step(state, model, None)[0], forecasts=(), is_analysis=False)

@@ -17,6 +17,7 @@ from isotach.assimilation.observations.merging import superobservations
 from isotach.assimilation.observations.operators import Operators
 from isotach.assimilation.observations.vector import Observations
 from isotach.data.state import Constraints
+from isotach.forecast.transition import mean_step
 from isotach.precision import exact_float32
 from isotach.ranks import Ranks
 
@@ -193,7 +194,9 @@ class Cycle:
             len(ensemble), self.noise_maps, *ensemble.shape[2:], generator=generator
         )
         if len(ensemble) == 1:  # a lone state stands for the mean
-            return (forecast := advance(ensemble, noise.zero_())), forecast, None
+            times = torch.full((1,), time, device=ensemble.device)
+            forecast = mean_step(model, ensemble, times, noise).to(ensemble.dtype)
+            return forecast, forecast, None
         forecast, clamped = Ranks.current().by_members(advance, ensemble, noise), None
         if self.widest is not None:
             forecast, clamped = _within(forecast, self.widest.to(forecast))

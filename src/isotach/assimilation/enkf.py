@@ -17,10 +17,12 @@ from isotach.assimilation.observations.sites import Sites
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.updates.banded import solve_banded
 from isotach.assimilation.updates.batches import over_cases
+from isotach.assimilation.updates.iterative import solve_iteratively
 from isotach.precision import exact_float32, may_round
 
 # Of the background variance. Keeps exact observations of one place, such as a pole, solvable.
 SMALLEST_ERROR_VARIANCE = 1e-12
+FEWEST_ITERATIONS = 200  # that conjugate gradients must be able to afford
 TOLERANCE = 3e-4  # on a pessimistic estimate of the increment's relative error
 
 
@@ -96,12 +98,49 @@ def increments(
         return block
 
     right = (innovations[:, sites.order] * scale).to(dtype).T.contiguous()
-    weights = solve_banded(innovation_covariance, ends, right)
+    weights = None
+    if by_site and rounds and not any(x.requires_grad for x in (right, r, *observed)):
+        weights = _solve_by_site(observed, [x for _, x in terms], sites, ends, r, right)
+    if weights is None:
+        weights = solve_banded(innovation_covariance, ends, right)
     spread = _spread_by_site if by_site else partial(_spread_by_observation, heights=heights)
     first, *others = (
         spread(z, y, weights, taper, sites) for y, (z, taper) in zip(observed, terms, strict=True)
     )
     return localization.ranks.summed(sum(others, first))
+
+
+def _solve_by_site(
+    observed: list[Tensor],
+    tapers: list[Localization],
+    sites: Sites,
+    ends: Tensor,
+    r: Tensor,
+    right: Tensor,
+) -> Tensor | None:
+    """With many observations at each site, a product costs only as much as the sites' taper.
+
+    It gives up once a factorization would have been as fast.
+    """
+    count, samples = len(right), sum(y.shape[1] for y in observed)
+    cost = (len(sites) ** 2 + 4 * count) * samples * right.shape[1]
+    if count**3 / 6 < FEWEST_ITERATIONS * cost or any(x.is_learning for x in tapers):
+        return None
+    bandwidths = ends - torch.arange(count, device=ends.device)
+    if (most := int(bandwidths.double().square().sum() / 2 / cost)) < FEWEST_ITERATIONS:
+        return None
+    stacked = [sites.stacked(y) for y in observed]
+    between = [x.between(sites.positions, sites.positions, right.dtype) for x in tapers]
+
+    def product(x: Tensor) -> Tensor:
+        at_sites = sites.stacked(x)
+        total = sum(
+            y @ (taper @ (y.mT @ at_sites).flatten(1)).unflatten(1, (y.shape[2], -1))
+            for y, taper in zip(stacked, between, strict=True)
+        )
+        return torch.addcmul(total[sites.index, sites.slots[0]], r[:, None], x)  # type: ignore[index]
+
+    return solve_iteratively(product, right, most)
 
 
 def _spread_by_observation(

@@ -41,7 +41,8 @@ WIDEST = 3  # standard deviations
 MERGES_FROM = 1000  # observations; fewer cost little as they are
 # Sampling noise makes a small ensemble's analysis too narrow. By default this share of what it
 # took from the spread is given back, but no more than the factor, which spares exact observations.
-RELAXATION, MOST_RELAXED = 0.3, 1.15
+RELAXATION, MOST_RELAXED = 0.2, 1.15
+DENSE, UNOBSERVED, SIZE = 0.4, 0.4, 1.0
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,15 @@ class Setup:
     def neighbourhood(self) -> Smoother:
         """Over which the inflation and the static variance are even."""
         return Smoother(self.experiment.data.grid, self.cutoff_km / 2).to(self.model.device)
+
+    @cached_property
+    def relaxation(self) -> Tensor:
+        """(channel, lat, lon). It is most where many sites each add their sampling noise."""
+        observed = self.experiment.errors(self.model)
+        is_unobserved = torch.tensor([k not in observed for k in range(self.model.channels)])
+        dense = 1 - self.experiment.coverage.sparseness(self.cutoff_km)
+        extra = DENSE + UNOBSERVED * is_unobserved[:, None, None]
+        return (RELAXATION + extra * dense).to(self.model.device)
 
     @cached_property
     def relative_error(self) -> float:
@@ -185,20 +195,24 @@ class InflatedFilter(Filter):
         """The arguments of a `Cycle` that are the filter's own, and their gist in words."""
         model, learned, residuals = setup.model, setup.learned, setup.error.residuals
         weights, is_stochastic = setup.experiment.data.grid.area_weights(), model.noise_maps > 0
-        size = float(not is_stochastic) if self.model_error is None else self.model_error
+        size = (SIZE if is_stochastic else 1.0) if self.model_error is None else self.model_error
         share: Any = self.static_share
         if share is None:
             share = min(setup.relative_error, MOST_STATIC)
             share *= share > LEAST_STATIC or not is_stochastic
-        is_hybrid, is_adaptive = bool(share or size), self.inflation == "adaptive"
-        relaxation: Any = RELAXATION * (is_adaptive and not is_hybrid)
+        is_hybrid, is_adaptive = (
+            bool(share or (size and not is_stochastic)),
+            self.inflation == "adaptive",
+        )
+        relaxation: Any = setup.relaxation if is_adaptive and not is_hybrid else 0.0
         prior = None
         if learned is not None:
             prior = learned.inflation_factor()
             relaxation = relaxation + learned.added_relaxation()
-            relaxation = relaxation.repeat(model.history, 1, 1)
             if share and self.static_share is None:
                 share = (math.log(share / (1 - share)) + learned.static_share).sigmoid()
+        if isinstance(relaxation, Tensor):
+            relaxation = relaxation.repeat(model.history, 1, 1)
         adaptive = AdaptiveInflation(weights, model.channels, setup.neighbourhood, prior)
         is_free = torch.tensor(model.summary.state.bounded, device=model.device)[:, None, None]
         widest = ((self.widest or WIDEST) * model.std).masked_fill(is_free, math.inf)

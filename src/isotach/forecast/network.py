@@ -196,6 +196,9 @@ class NetworkForecaster(TransitionModel):
         by_channel = score(errors / self.change, weights, leads.clamp(max=SATURATED))
         return losses.over_channels(by_channel[self.predicted]), state.view_as(states)
 
+    def _calm(self, state: Tensor) -> Tensor:
+        return state.new_zeros(len(state), self.noise_maps, *state.shape[2:])
+
     def _cases(self, batch: Batch, steps: int, members: int) -> tuple[Tensor, Batch]:
         """The arguments of `loss`."""
         if batch.fields.shape[1] < self.shortest_window:
@@ -226,7 +229,7 @@ class NetworkForecaster(TransitionModel):
         count = math.ceil(len(batch.times) / (steps * members))
         states, following = self._cases(Batch(*(x[:count] for x in batch)), steps, members)
         if members == 1:
-            loss = self.loss(states, following, repeat(self.calm(states[0])))[0]
+            loss = self.loss(states, following, repeat(self._calm(states[0])))[0]
         else:
             loss = self._ensemble_loss(states, following)
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.times))
@@ -278,7 +281,7 @@ class NetworkForecaster(TransitionModel):
         """How many suit this record, this network and the device."""
         state = self.mean.repeat(1, self.history, *self.summary.layout.grid.shape)
         with torch.no_grad(), torch.random.fork_rng([]), FlopCounterMode(display=False) as counter:
-            self.next_fields(state, state.new_zeros(1).long(), self.calm(state))
+            self.next_fields(state, state.new_zeros(1).long(), self._calm(state))
         rollout = self.rollout_steps * (2 if self.noise_maps else 1)
         extra = -batch_size % rollout * self.rollout_share  # a batch holds whole rollouts
         cost = counter.get_total_flops() / 2 * (batch_size + extra)

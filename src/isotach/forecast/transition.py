@@ -102,10 +102,6 @@ class TransitionModel(Model):
             state = self(state, time + lead * self.summary.step, **given)
             yield state[:, : self.channels]
 
-    def calm(self, state: Tensor) -> Tensor:
-        """Noise of zero for a batch of states, which gives about the members' mean."""
-        return state.new_zeros(len(state), self.noise_maps, *state.shape[2:])
-
     def noise(self, starts: Sequence[int], members: int, seed: int = 0) -> Iterator[Tensor]:
         """Each step's noise for (member × start), whichever other starts share the batch."""
         sources = [np.random.default_rng([seed, start % 2**64]) for start in starts]
@@ -168,6 +164,17 @@ class TransitionModel(Model):
         other = copy(self)
         other.driver = driver
         return other
+
+
+def mean_step(model: Callable[..., Tensor], state: Tensor, time: Tensor, noise: Tensor) -> Tensor:
+    """About the mean of a stochastic model's next states, from some noise and its opposite.
+
+    Noise of zero would not do: the model has never seen it, and its forecasts then drift.
+    """
+    if not noise.shape[1]:
+        return model(state, time)
+    pair = model(state.repeat(2, 1, 1, 1), time.repeat(2), noise=torch.cat([noise, -noise]))
+    return pair.unflatten(0, (2, -1)).mean(0)
 
 
 class Persistence(TransitionModel):

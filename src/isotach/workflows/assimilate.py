@@ -218,7 +218,8 @@ def assimilate_lorenz96(
     Other settings are those of `assimilate`.
     """
     data = lorenz96_data(earlier // 2, cycles, seed, substeps)
-    return assimilate(Lorenz96(data.summary, substeps=substeps), data, run, seed=seed, **settings)
+    model = Lorenz96(data.summary, substeps=substeps)
+    return assimilate(model, data, run, cycles=cycles, seed=seed, **settings)
 
 
 def require_usable(

@@ -12,6 +12,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from isotach.assimilation.callback import Assimilation
+from isotach.assimilation.cycle import FilterState
 from isotach.data.layout import Layout
 from isotach.data.record import Record
 from isotach.data.stations.events import outcomes
@@ -90,11 +91,8 @@ class Warnings(Callback):
             self.ensemble[start], self.mean_fields = self._typed(members, start)
 
     def _single(self, model: LightningModule, start: int) -> Iterator[Tensor]:
-        yield (state := self.cycling.ensemble.mean(0, keepdim=True))
-        maps = self.cycling.cycle.noise_maps
-        calm = {"noise": state.new_zeros(1, maps, *state.shape[2:])} if maps else {}
-        for time in range(start, start + self.steps * self.cycling.step, self.cycling.step):
-            yield (state := model(state, torch.tensor([time], device=state.device), **calm))
+        mean = FilterState(self.cycling.ensemble.mean(0, keepdim=True), start)
+        return self.cycling.cycle.forecast(mean, model, self.steps)
 
     def _typed(self, states: Iterator[Tensor], start: int) -> tuple[Tensor, Tensor]:
         probabilities, means = [], []

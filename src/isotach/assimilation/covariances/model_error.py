@@ -11,7 +11,7 @@ from isotach.data.datamodule import FieldsDataModule
 from isotach.data.splits import unbroken_windows
 from isotach.data.times import days_apart_in_year
 from isotach.errors import InputError
-from isotach.forecast.transition import TransitionModel
+from isotach.forecast.transition import TransitionModel, mean_step
 from isotach.geo.grid import Grid
 from isotach.scores.gridded import area_mean
 
@@ -100,7 +100,7 @@ def _residuals(model: TransitionModel, data: FieldsDataModule, windows: np.ndarr
         )
         for now in (first, *between):
             time = torch.from_numpy(record.times[now]).to(model.device)
-            state = model(state, time, **({"noise": model.calm(state)} if model.noise_maps else {}))
+            state = mean_step(model, state, time, next(model.noise(time.tolist(), 1)))
         errors = (truth - state).unflatten(1, (model.history, -1))
         residuals.append(model.constraints.blanked(errors).nan_to_num().flatten(1, 2))
     return torch.cat(residuals).contiguous()
