@@ -8,6 +8,9 @@ FORECAST = "train data.path=f.nc model.widths=[4,4] trainer.max_steps=4 max_lead
 STATE = "data.box=[-60,60,0,200] data.boundary_cells=1 data.forcing=[sun] data.diagnostic=[rain]"
 FILTER = "evaluate experiment=assimilate data.path=f.nc ckpt=m cycles=3 spin_up=1 filter.members=4"
 FILTER += " max_lead_hours=12"
+VARIATIONAL = FILTER.replace("filter.members=4", "filter=4dvar filter.iterations=1 baselines=[]")
+LEARNING = FILTER.replace("evaluate experiment=assimilate", "train experiment=learn_filter")
+LEARNING += " trainer.max_steps=1 learning.spin_up=1 learning.cycles=1 filter.static_share=0"
 SMALL = "model.widths=[4,4] model.denoiser_widths=[4] model.members=2 model.steps=2 cases=4"
 SMALL += " trainer.max_steps=8 perceptual=false out=m"
 JOBS = {
@@ -16,6 +19,9 @@ JOBS = {
         "predict ckpt=m input=f.nc lead_hours=12 out=p",
         f"{FILTER} filter.widest=0.1 out=a",
         f"{FILTER} filter=letkf baselines=[] continue_from=a out=b",
+        f"{FILTER} filter.lag=1 observations.positions=[[40,9],[50,9]] baselines=[] out=c",
+        f"{VARIATIONAL} out=d",
+        f"{LEARNING} out=e",
     ],
     "a whole state, and reports": [
         f"{FORECAST} {STATE}",

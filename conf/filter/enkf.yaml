@@ -2,10 +2,10 @@ _target_: isotach.assimilation.filters.EnKF
 members: 20
 inflation: adaptive # or a factor on the background
 analysis_inflation: 1.0
-rtps: null # null is 0.3, up to a factor of 1.15, where there is no static covariance
+rtps: 0.0
 rtpp: 0.0
 rotate: false
-model_error: null # null is 0 for a model that draws its own error, and else 1
+model_error: 1.0
 static_share: null # null follows the model's skill
 residuals: 128
 first_spread: null # null starts from random earlier states

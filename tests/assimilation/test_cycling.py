@@ -114,11 +114,11 @@ def test_adaptive_inflation_finds_the_missing_spread():
     for time in range(30):
         ensemble = torch.randn(50, 2, *GRID.shape)
         observations = observer(1.5 * torch.randn(2, *GRID.shape), time)
-        state = state and state.after(ensemble, ensemble / 4)
+        state = state and state.after(ensemble, ensemble / torch.tensor([4, 1])[:, None, None])
         state, factor = inflation.estimate(state, ensemble, observations)
     inflated = inflate(ensemble, factor)
     assert inflated[:, 0].std() == pytest.approx(1.5, rel=0.07)
-    torch.testing.assert_close(inflated[:, 1], ensemble[:, 1])
+    torch.testing.assert_close(inflated[:, 1], ensemble[:, 1])  # which no analysis narrowed
     torch.testing.assert_close(inflated.mean(0), ensemble.mean(0))
 
 

@@ -78,7 +78,7 @@ def test_forcing_is_known_ahead_and_only_what_is_predicted_is_scored(regional):
 
 def test_a_forecast_takes_its_rim_from_another_run_and_needs_no_diagnostic(regional):
     model, whole = isotach.load(regional / "f"), world()
-    start, truth = whole.sel(BOX).isel(time=[68, 69]), whole.sel(BOX).isel(time=slice(70, 74))
+    start, truth = whole.sel(BOX).isel(time=[67, 68, 69]), whole.sel(BOX).isel(time=slice(70, 74))
     with pytest.raises(isotach.InputError, match="Give boundary="):
         forecast(model, start, lead_hours=24)
     result = forecast(model, start.drop_vars(["rain", "orography"]), lead_hours=24, boundary=whole)
@@ -129,9 +129,9 @@ def test_static_maps_can_be_named_or_left_out_and_reach_the_network():
 
     assert static(variables=["msl", "orography"]) == static(static="orography") == ["orography"]
     assert static(static=[]) == []
-    model, shown = UNetForecaster(FieldsDataModule(world()).summary, widths=[4]).eval(), []
+    model, shown = UNetForecaster(FieldsDataModule(world()).summary, widths=[4], noise=0).eval(), []
     model.network.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0].detach()))
-    model(model.mean.expand(2, -1, 15, 25).flatten(0, 1)[None], torch.zeros(1).long())
+    model(model.mean.expand(3, -1, 15, 25).flatten(0, 1)[None], torch.zeros(1).long())
     assert np.corrcoef(shown[0][0, -1].ravel(), world().orography.values.ravel())[0, 1] > 0.999
 
 
@@ -162,11 +162,11 @@ def test_the_mirror_image_of_a_symmetric_world_is_that_world(monkeypatch):
     even = even.transpose("time", ...).drop_attrs()
     odd = even * np.sin(np.deg2rad(fields.lat))
     data = FieldsDataModule(xr.Dataset({"u10": even, "v10": odd, "vo850": odd}))
-    model, shown = UNetForecaster(data.summary, widths=[4]), []
+    model, shown = UNetForecaster(data.summary, widths=[4], noise=0), []
     model.network.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0]))
     for step in (0, 1):
         monkeypatch.setattr(UNetForecaster, "global_step", step)
-        model(data.record.states(np.array([5]), 2, data.step), torch.zeros(1).long())
+        model(data.record.states(np.array([5]), 3, data.step), torch.zeros(1).long())
     torch.testing.assert_close(*shown, atol=1e-3, rtol=0)
 
 

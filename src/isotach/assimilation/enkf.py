@@ -71,7 +71,7 @@ def increments(
 ) -> Tensor:
     """The gain times `innovations`, (member, observation), as (member, layer, lat, lon)."""
     sites = localization.sites(observations.positions, grouped=True)
-    by_site = _is_cheaper_by_site(sites, *root.shape[:2], len(innovations))
+    by_site = _is_cheaper_by_site(sites, len(root), root.shape[1], len(innovations))
     if localization.vertical_cutoff or not by_site:
         sites, by_site = localization.sites(observations.positions, grouped=False), False
     observations, ends = observations[sites.order], sites.ends(localization.reach)

@@ -60,6 +60,7 @@ class InnovationLog(Callback):
     def _described(self, observations: Observations, used: Tensor | None) -> tuple[Tensor, Tensor]:
         assert self.cycling.latest is not None
         cycle, record = self.cycling.cycle, self.cycling.latest.record
+        assert record.background is not None
         moved = cycle.at_own_times(observations, record.around)
         before, after = (
             observations.observe(cycle.operators.extended(x)) + observations.values - moved.values

@@ -149,7 +149,7 @@ class FilterLearner(LightningModule):
             k: x for k, x in self.observing.items() if k not in ("step", "observer", "withheld")
         }
         settings = self.filter.settings(self.derived)[0] | shared
-        cycle = Cycle(self._step, **settings | {"seed": int(random.integers(2**31))})
+        cycle = replace(Cycle(self._step, **settings), seed=int(random.integers(2**31)))
         for _ in range(count):
             time = torch.tensor([state.time + self._step], device=self.device)
             truth = self.derived.experiment.data.record.at(time)[0]

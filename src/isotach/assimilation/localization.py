@@ -164,7 +164,8 @@ class Localization:
             if len(sites) == len(sites.index):
                 return self.between(sites.positions[rows], sites.positions[columns], dtype)
             runs = [(sites.listed[x.start], sites.listed[x.stop - 1] + 1) for x in (rows, columns)]
-            block = self.between(*(sites.positions[slice(*run)] for run in runs), dtype)  # type: ignore[call-arg]
+            first, second = (sites.positions[slice(*run)] for run in runs)
+            block = self.between(first, second, dtype)
             block = block.index_select(1, sites.index[columns] - runs[1][0])
             return block.index_select(0, sites.index[rows] - runs[0][0])
 

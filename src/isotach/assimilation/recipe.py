@@ -36,13 +36,14 @@ from isotach.geo.geometry import Sphere
 from isotach.geo.smoothing import Smoother
 
 MOST_STATIC = 0.95
-LEAST_STATIC = 0.2  # a model that draws its own error needs no static part if it errs less
+# Under two tapers a static part costs much, and adds little to a stochastic model that errs less.
+LEAST_STATIC = 0.2
 WIDEST = 3  # standard deviations
 MERGES_FROM = 1000  # observations; fewer cost little as they are
 # Sampling noise makes a small ensemble's analysis too narrow. By default this share of what it
 # took from the spread is given back, but no more than the factor, which spares exact observations.
 RELAXATION, MOST_RELAXED = 0.2, 1.15
-DENSE, UNOBSERVED, SIZE = 0.4, 0.4, 1.0
+DENSE, UNOBSERVED = 0.4, 0.4
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,10 @@ class Setup:
         return (RELAXATION + extra * dense).to(self.model.device)
 
     @cached_property
-    def relative_error(self) -> float:
-        """The model's error in one step over that of persistence, for the median variable."""
+    def relative_errors(self) -> Tensor:
+        """The model's error in one step over that of persistence, for each variable."""
         relative = self.error.size() / self.model.change.flatten()
-        return float(relative[self.model.summary.state.without(FORCING)].cpu().median())
+        return relative[self.model.summary.state.without(FORCING)].cpu()
 
 
 @dataclass(frozen=True)
@@ -107,14 +108,12 @@ class InflatedFilter(Filter):
         inflation: A factor on the background anomalies, or "adaptive".
         analysis_inflation: A factor on the analysis anomalies.
         rtps, rtpp: The share by which the analysis is relaxed to the background's spread, or to
-            its anomalies. With adaptive inflation and no static covariance, `rtps` is by default
-            0.3, and widens by at most 15%.
+            its anomalies. Either replaces the relaxation that comes with adaptive inflation.
         rotate: Mix the members at random after each analysis.
-        model_error: A factor on the residuals that are added to the members. By default it is 0
-            for a model that draws its own error, and else 1.
+        model_error: A factor on the residuals that are added to the members; 0 adds none.
         static_share: The share of the forecasts' covariance that the residuals' replaces. By
             default it is the model's error over that of persistence: a poor model is trusted less.
-            It is 0 for a model that draws its own error, if that ratio is under 0.2.
+            On an uneven network it is 0 for a good model that draws its own error.
         residuals: How many residuals are kept.
         first_spread: Start from the last field before the period, with noise of so many standard
             deviations, and not from random earlier states.
@@ -128,10 +127,10 @@ class InflatedFilter(Filter):
 
     inflation: float | str = "adaptive"
     analysis_inflation: float = 1.0
-    rtps: float | None = None
+    rtps: float = 0.0
     rtpp: float = 0.0
     rotate: bool = False
-    model_error: float | None = None
+    model_error: float = 1.0
     static_share: float | None = None
     residuals: int = 128
     first_spread: float | None = None
@@ -145,10 +144,10 @@ class InflatedFilter(Filter):
         if self.inflation != "adaptive":
             require_positive("filter.inflation, unless it is 'adaptive',", self.inflation)
         require_positive("filter.analysis_inflation", self.analysis_inflation)
-        require_between("filter.rtps", self.rtps or 0, 0, 2)
+        require_between("filter.rtps", self.rtps, 0, 2)
         require_between("filter.rtpp", self.rtpp, 0, 1)
         require_choice("filter.rotate", self.rotate, (True, False))
-        require_between("filter.model_error", self.model_error or 0, 0, 100)
+        require_between("filter.model_error", self.model_error, 0, 100)
         require_count("filter.lag", self.lag or 0, least=0)
         for name in ("merge", "learned"):
             require_choice(f"filter.{name}", getattr(self, name), (True, False, None))
@@ -174,9 +173,9 @@ class InflatedFilter(Filter):
         generator: Generator,
         relaxation: Tensor | float = 0.0,
     ) -> Tensor:
-        """`relaxation` stands in for `rtps`, if that is not set."""
+        """`relaxation` stands in for `rtps`, if neither that nor `rtpp` is set."""
         analysis = relax_to_prior_perturbations(analysis, background, self.rtpp)
-        if self.rtps is None:
+        if not (self.rtps or self.rtpp):
             analysis = relax_to_prior_spread(analysis, background, relaxation, MOST_RELAXED)
         else:
             analysis = relax_to_prior_spread(analysis, background, self.rtps)
@@ -195,16 +194,17 @@ class InflatedFilter(Filter):
         """The arguments of a `Cycle` that are the filter's own, and their gist in words."""
         model, learned, residuals = setup.model, setup.learned, setup.error.residuals
         weights, is_stochastic = setup.experiment.data.grid.area_weights(), model.noise_maps > 0
-        size = (SIZE if is_stochastic else 1.0) if self.model_error is None else self.model_error
+        size, is_uneven = self.model_error, setup.long_cutoff_km is not None
         share: Any = self.static_share
         if share is None:
-            share = min(setup.relative_error, MOST_STATIC)
-            share *= share > LEAST_STATIC or not is_stochastic
+            share = min(float(setup.relative_errors.mean()), MOST_STATIC)
+            if is_stochastic and is_uneven and setup.relative_errors.median() < LEAST_STATIC:
+                share = 0.0
         is_hybrid, is_adaptive = (
             bool(share or (size and not is_stochastic)),
             self.inflation == "adaptive",
         )
-        relaxation: Any = setup.relaxation if is_adaptive and not is_hybrid else 0.0
+        relaxation: Any = setup.relaxation if is_adaptive and is_uneven else 0.0
         prior = None
         if learned is not None:
             prior = learned.inflation_factor()

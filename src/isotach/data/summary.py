@@ -50,7 +50,7 @@ class DataSummary:
         built: dict[str, Any] = {"layout": layout, "scaling": Scaling(**plain["scaling"])}
         built["state"] = State(**state) if state else State.unconstrained(len(layout.channels))
         built["normals"] = Normals(**plain["normals"]) if plain.get("normals") else None
-        format_1 = {"earlier": [], "daily_cycle": len(plain["times_of_day"]) > 1}
+        format_1: dict[str, Any] = {"earlier": [], "daily_cycle": len(plain["times_of_day"]) > 1}
         return cls(**format_1 | plain | built)
 
     def continued_on(self, other: "DataSummary") -> Self:

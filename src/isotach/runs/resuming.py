@@ -96,7 +96,7 @@ def progress_in(file: Path) -> dict[str, Any] | None:
 
 
 def fit(
-    module: Model,
+    module: LightningModule,
     options: TrainerOptions,
     run: Run | None,
     name: str,
@@ -116,7 +116,8 @@ def fit(
         return
     if start := partial if resumes and progress_in(partial) else None:
         say(f"Resuming the training of {name}.")
-    if any(chosen := [options.get(part) for part in OPTIMIZATION]):
+    chosen = [options.get(part) for part in OPTIMIZATION]
+    if any(chosen) and isinstance(module, Model):
         module.optimize_with(*chosen)
     options["callbacks"] = options.get("callbacks", ()) if logged else ()
     for saver in (x for x in options["callbacks"] if isinstance(x, ModelCheckpoint) and run):

@@ -55,9 +55,9 @@ class ModelError:
             :: max(1, steps // 2)
         ]
         if fitted.any() and len(unseen):
-            unseen = _residuals(model, data, unseen[-32:]) if fitted.all() else residuals[~fitted]
+            new = _residuals(model, data, unseen[-32:]) if fitted.all() else residuals[~fitted]
             weights = data.grid.area_weights().to(residuals)
-            sizes = [area_mean(r.square(), weights).mean(0) for r in (unseen, residuals[fitted])]
+            sizes = [area_mean(r.square(), weights).mean(0) for r in (new, residuals[fitted])]
             residuals[fitted] *= (sizes[0] / sizes[1]).sqrt().nan_to_num(1, 1)[:, None, None]
         return cls(residuals if whole_state else residuals[:, : model.channels].contiguous())
 
