@@ -11,7 +11,7 @@ model:
   anomalies: true
   relaxation_days: 15 # of the zonal means, on a globe with seasonal normals
   rollout_steps: 6
-  rollout_share: 0.35
+  rollout_share: null # null is 0.2 for a small record, and else 0.35
   mirror: true
   learning_rate: 2e-3
   weight_decay: 0.1

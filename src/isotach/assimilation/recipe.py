@@ -36,12 +36,13 @@ from isotach.geo.geometry import Sphere
 from isotach.geo.smoothing import Smoother
 
 MOST_STATIC = 0.95
-# Under two tapers a static part costs much, and adds little to a stochastic model that errs less.
-LEAST_STATIC = 0.2
+AS_GOOD_AS = 30  # members: the worth of the static covariance, fitted to the simulated atmosphere
+GROWN, LONGEST_GROWTH = 0.4, 8  # of the error of persistence in one step; and in steps
 WIDEST = 3  # standard deviations
 MERGES_FROM = 1000  # observations; fewer cost little as they are
 # Sampling noise makes a small ensemble's analysis too narrow. By default this share of what it
 # took from the spread is given back, but no more than the factor, which spares exact observations.
+KEPT = 0.3  # of a good model's background anomalies, which are in balance
 RELAXATION, MOST_RELAXED = 0.2, 1.15
 DENSE, UNOBSERVED = 0.4, 0.4
 
@@ -77,6 +78,24 @@ class Setup:
         dense = 1 - self.experiment.coverage.sparseness(self.cutoff_km)
         extra = DENSE + UNOBSERVED * is_unobserved[:, None, None]
         return (RELAXATION + extra * dense).to(self.model.device)
+
+    @cached_property
+    def growth_steps(self) -> int:
+        """A good model's background errors are not those of one step, but have grown over many."""
+        return min(int(GROWN / self.relative_errors.median().clamp(min=1e-3)), LONGEST_GROWTH)
+
+    @cached_property
+    def static(self) -> Tensor:
+        """The samples of the static covariance."""
+        steps = self.growth_steps
+        data, period, samples = (
+            self.experiment.data,
+            self.experiment.period,
+            len(self.error.residuals),
+        )
+        if steps < 2 or data.periods[period][0] < 4 * steps:
+            return self.error.residuals
+        return ModelError.fit(self.model, data, period, samples, steps, whole_state=True).residuals
 
     @cached_property
     def relative_errors(self) -> Tensor:
@@ -171,14 +190,15 @@ class InflatedFilter(Filter):
         analysis: Tensor,
         background: Tensor,
         generator: Generator,
-        relaxation: Tensor | float = 0.0,
+        derived: tuple[float, Tensor | float] = (0.0, 0.0),
     ) -> Tensor:
-        """`relaxation` stands in for `rtps`, if neither that nor `rtpp` is set."""
-        analysis = relax_to_prior_perturbations(analysis, background, self.rtpp)
-        if not (self.rtps or self.rtpp):
-            analysis = relax_to_prior_spread(analysis, background, relaxation, MOST_RELAXED)
-        else:
-            analysis = relax_to_prior_spread(analysis, background, self.rtps)
+        """`derived` stands in for `rtpp` and `rtps`, if neither is set."""
+        is_set = self.rtps or self.rtpp
+        rtpp, rtps = (self.rtpp, self.rtps) if is_set else derived
+        analysis = relax_to_prior_perturbations(analysis, background, rtpp)
+        analysis = relax_to_prior_spread(
+            analysis, background, rtps, math.inf if is_set else MOST_RELAXED
+        )
         analysis = inflate(analysis, self.analysis_inflation)
         return rotated(analysis, generator) if self.rotate else analysis
 
@@ -195,10 +215,13 @@ class InflatedFilter(Filter):
         model, learned, residuals = setup.model, setup.learned, setup.error.residuals
         weights, is_stochastic = setup.experiment.data.grid.area_weights(), model.noise_maps > 0
         size, is_uneven = self.model_error, setup.long_cutoff_km is not None
+        is_good = setup.growth_steps > 1
         share: Any = self.static_share
         if share is None:
             share = min(float(setup.relative_errors.mean()), MOST_STATIC)
-            if is_stochastic and is_uneven and setup.relative_errors.median() < LEAST_STATIC:
+            if is_good:  # it is the few members that limit the covariance, and not the model
+                share = max(share, AS_GOOD_AS / (AS_GOOD_AS + self.members))
+            if is_good and is_stochastic and is_uneven:  # under two tapers it would cost much
                 share = 0.0
         is_hybrid, is_adaptive = (
             bool(share or (size and not is_stochastic)),
@@ -222,7 +245,9 @@ class InflatedFilter(Filter):
             "widest": widest.repeat(model.history, 1, 1),
             "constraints": model.constraints,
             "inflation": adaptive if is_adaptive else float(self.inflation),
-            "adjustments": [partial(self.adjust, relaxation=relaxation)],
+            "adjustments": [
+                partial(self.adjust, derived=(KEPT * (is_adaptive and is_good), relaxation))
+            ],
             "merges_from": None if self.merge is False else MERGES_FROM,
             "lag": self.lag or 0,
             "lagged_layers": model.channels,
@@ -231,7 +256,7 @@ class InflatedFilter(Filter):
             settings["model_error"] = ModelError(size * residuals)
         if is_hybrid:
             settings["covariance"] = HybridCovariance(
-                residuals, weights, share, setup.neighbourhood
+                setup.static, weights, share, setup.neighbourhood, model.channels
             )
         words = [self.name, f"{self.members} members", reach, f"static share {share:.2f}"]
         words += [f"lag {self.lag}"] * bool(self.lag) + ["learned"] * (learned is not None)

@@ -12,8 +12,9 @@ COARSEST_SIDE = 12  # cells
 # The values in the training period from which each rung pays as the first, and the widest first
 # rung that a device can afford.
 VALUES_FOR_RUNG, WIDEST_RUNG = (0, 2e7, 3e8, 3e9, 3e10), {"cpu": 1, "cuda": 4}
-SMALL_RECORD, DROPOUT = 2e7, 0.15  # values; below, a model learns its record by heart
-PASSES = 2  # through the training period, times the root of its length; more only overfit
+# Below so many values a model learns its record by heart, and most of all in long rollouts.
+SMALL_RECORD, DROPOUT, ROLLOUT_SHARES = 2e7, 0.1, (0.35, 0.2)
+PASSES = 3.6  # through the training period, times the root of its length; more only overfit
 FEWEST_BATCHES = 1000
 # Multiplications in all of training's forward passes. The CPU's take about 25 minutes on two
 # cores that have bfloat16.
@@ -29,6 +30,7 @@ def training_times(summary: DataSummary) -> int:
 class Size:
     widths: list[int]
     dropout: float
+    rollout_share: float
 
     @classmethod
     def of(cls, summary: DataSummary, device: str) -> Self:
@@ -36,7 +38,8 @@ class Size:
         rung = min(int(np.searchsorted(VALUES_FOR_RUNG, values)) - 1, WIDEST_RUNG[device])
         halvings = max(1, int(np.ceil(np.log2(min(summary.layout.grid.shape) / COARSEST_SIDE))))
         widths = [LADDER[min(rung + k, rung + 3, len(LADDER) - 1)] for k in range(halvings + 1)]
-        return cls(widths, DROPOUT * (values < SMALL_RECORD))
+        is_small = values < SMALL_RECORD
+        return cls(widths, DROPOUT * is_small, ROLLOUT_SHARES[is_small])
 
 
 def training_batches(

@@ -1,7 +1,7 @@
 """The default transition model: a U-Net that predicts the change of all variables together."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -22,6 +22,7 @@ class UNetForecaster(NetworkForecaster):
     Args:
         widths, dropout: The channels at each resolution, and the share that training drops. By
             default they follow the size of the record, and whether there is a GPU.
+        rollout_share: By default it too follows the size of the record.
         gated: Blocks that multiply two convolutions, in place of plain residual ones.
     """
 
@@ -40,7 +41,7 @@ class UNetForecaster(NetworkForecaster):
         anomalies: bool = True,
         relaxation_days: float | None = 15,
         rollout_steps: int = 6,
-        rollout_share: float = 0.35,
+        rollout_share: float | None = None,
         mirror: bool = True,
         learning_rate: float = 2e-3,
         weight_decay: float = 0.1,
@@ -49,6 +50,7 @@ class UNetForecaster(NetworkForecaster):
         size = Size.of(summary, "cuda" if torch.cuda.is_available() else "cpu")
         widths = size.widths if widths is None else widths
         dropout = size.dropout if dropout is None else dropout
+        rollout_share = size.rollout_share if rollout_share is None else rollout_share
         require_widths("model.widths", widths)
         require_between("model.dropout", dropout, 0, 0.9)
         shared = widths, Edges.of(summary.layout.grid), dropout
@@ -74,9 +76,11 @@ class UNetForecaster(NetworkForecaster):
             bfloat16=bfloat16,
         )
         self.save_hyperparameters(ignore="summary", logger=False)
-        self.hparams.update(widths=widths, dropout=dropout)
+        self.hparams.update(widths=widths, dropout=dropout, rollout_share=rollout_share)
 
     @classmethod
-    def from_format_1(cls, content: dict[str, Any]) -> dict[str, Any]:
-        plain = {"gated": False, "noise": 0, "anomalies": False}
-        return content | {"settings": content["settings"] | plain}
+    def from_checkpoint(cls, content: dict[str, Any], strict: bool = True, **settings: Any) -> Self:
+        if "gated" not in (stored := content["settings"]) and "rollout_share" in stored:
+            plain = {"gated": False, "noise": 0, "anomalies": False}  # as all of format 1 are
+            content = content | {"settings": plain | stored}
+        return super().from_checkpoint(content, strict, **settings)

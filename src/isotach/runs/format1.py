@@ -63,7 +63,7 @@ def with_present_names(config: str) -> str:
         config = config.replace(f"_target_: {old}", f"_target_: {new}")
     # Its default forecast model was the plain, deterministic U-Net, and had no setting to say so.
     unet = f"  _target_: {MODEL_CLASSES['forecast/unet']}\n"
-    if "  rollout_share:" in config and "  noise:" not in config:
+    if "  rollout_share:" in config and "  gated:" not in config:
         added = "".join(f"  {name}: {json.dumps(x)}\n" for name, x in UNET_SETTINGS.items())
-        config = config.replace(unet, unet + added)
+        config = config.replace("  noise: null\n", "").replace(unet, unet + added)
     return config

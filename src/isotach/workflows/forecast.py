@@ -48,7 +48,9 @@ def with_length(
     options = dict(trainer or {})
     if not isinstance(model, NetworkForecaster):
         return options, {}
-    sizes = [f"{k} {x}" for k, x in model.settings.items() if k in ("widths", "dropout")]
+    sizes = [
+        f"{k} {x}" for k, x in model.settings.items() if k in ("widths", "dropout", "rollout_share")
+    ]
     chosen = {"Model": listing([f"{sum(x.numel() for x in model.parameters()):,} weights", *sizes])}
     if all(options.get(name) is None for name in LIMITS):
         batches = model.training_batches(data.batch_size, data.device.type)

@@ -16,6 +16,7 @@ class HybridCovariance:
     residuals. The factor c gives the blend the members' variance, as a mean over the grid
     or, with a `smoother`, around each place. Both parts are sums over
     samples, so the blend is one longer Z, and the update needs no change.
+    The residuals may also hold the earlier times of a state, after its first `channels` layers.
     """
 
     def __init__(
@@ -24,15 +25,16 @@ class HybridCovariance:
         area_weights: Tensor,
         share: Tensor | float,
         smoother: Smoother | None = None,
+        channels: int | None = None,
     ) -> None:
         self.static, self.share, self.smoother = anomalies(residuals), share, smoother
         self.weights = area_weights.to(self.static)
-        self.static_variance = self._variance(self.static)
+        self.static_variance = self._variance(self.static[:, :channels])
 
     def __call__(self, forecast: Tensor, background: Tensor, operators: Operators) -> Tensor:
         """Z, from the ensemble before and after model error was added."""
         members = len(forecast)
-        samples, channels = self.static.shape[:2]
+        samples, channels = len(self.static), len(self.static_variance)
         layers = forecast.shape[1]
         root = self.static.new_zeros(
             members + samples, layers + len(operators.functions), *forecast.shape[2:]
@@ -41,7 +43,8 @@ class HybridCovariance:
         wanted = self._variance(anomalies(background[:, :channels]))
         missing = (wanted - self._variance(own[:, :channels])).clamp(min=0)
         ratio = missing / self.static_variance.where(self.static_variance > 0, torch.inf)
-        root[members:, :channels] = self.static * (ratio + 1e-60).sqrt()
+        factor = (ratio + 1e-60).sqrt().repeat(self.static.shape[1] // channels, 1, 1)
+        root[members:, : self.static.shape[1]] = self.static * factor
         if operators.functions:
             # A nonlinear operator must meet states that are as far apart as the members are.
             size = (missing / wanted).detach().nanmean().nan_to_num().clamp(min=1e-6).sqrt() / (
