@@ -27,7 +27,7 @@ JOBS = {
         "trainer.max_epochs=5 model.members=8 cases=80 perceptual=false",
     ),
     "maptyping": ("Map typing", "train", "trainer.max_epochs=5 baselines=[gradient_som,analogues]"),
-    "warnings": ("From observations to warnings", "evaluate", "cycles=100"),
+    "warnings": ("From observations to warnings", "evaluate", "cycles=400 every=8"),
 }
 
 

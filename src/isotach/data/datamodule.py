@@ -100,7 +100,7 @@ class FieldsDataModule(DataModule[DataSummary]):
         )
         self.window, self.epoch_batches = window, epoch_batches
         self.same_hour_batches, self.memory_gb = same_hour_batches, memory_gb
-        self._batch_size = batch_size
+        self.given_batch_size = batch_size
 
     def default_source(self) -> Path:
         return cached_atmosphere()
@@ -204,7 +204,7 @@ class FieldsDataModule(DataModule[DataSummary]):
     @property
     def batch_size(self) -> int:
         points, most = BATCH_SIZES.get(self.device.type, BATCH_SIZES["cpu"])
-        return self._batch_size or int(np.clip(points // self.grid.size, 1, most))
+        return self.given_batch_size or int(np.clip(points // self.grid.size, 1, most))
 
     @property
     def layout(self) -> Layout:

@@ -34,7 +34,7 @@ from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import LEAD_HOURS, RESULTS, write_outlooks
 
 THRESHOLDS = "thresholds.csv"
-SMALL_WIDTHS = 16, 32, 48
+SMALL_WIDTHS, SMALL_BATCH = (16, 32, 48), 12
 SMALL_TRAINING = {"max_epochs": 4}
 
 
@@ -74,7 +74,8 @@ def chain(
             batch_size=128, epoch_batches=100, val_from=data.val_from, test_from=data.test_from
         )
         data = data.unread()
-        data.path, data.epoch_batches = cached_atmosphere(SIMULATED_DAYS), data.epoch_batches or 100
+        data.path, data.epoch_batches = cached_atmosphere(SIMULATED_DAYS), data.epoch_batches or 250
+        data.given_batch_size = data.given_batch_size or SMALL_BATCH
         data.variables = data.variables or (None if ckpt else stations.variables)
         weather = stations.reports
         if ckpt is None and typing is None:  # too small a box or too few variables fail now
