@@ -5,7 +5,7 @@ python benchmarks/forecast_peers.py 'speedy/*.nc' runs/peers [MINUTES]
 The peers get our inputs, mirror images, rollouts and optimizer through `model=network`, and are
 trained on the RMSE itself. Each tries two widths and two learning rates for an eighth of the
 time, and the best in validation gets the whole. Every point is a finished training of its own.
-A run that is in the folder is not repeated.
+A run that is in the folder is not repeated. The graph model needs `pip install neural-lam`.
 """
 
 import sys
