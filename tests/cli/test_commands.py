@@ -50,7 +50,7 @@ MISTAKES = {
     "evaluate ckpt=DATA": "not an Isotach checkpoint",
     "evaluate ckpt=CKPT model.history=3": "takes its model from ckpt",
     "evaluate ckpt=CKPT data.path=DATA data.variables=[msl]": "needs exactly",
-    f"{ASSIMILATE} filter=kalman": "Available: denkf, enkf, letkf",
+    f"{ASSIMILATE} filter=kalman": "Available: 3dvar, 4dvar, denkf",
     f"{ASSIMILATE} filter.members=1": "at least 2",
     f"{ASSIMILATE} observations.fraction=25": "from 0 to 1",
     f"{ASSIMILATE} observations.error=0": "above 0",
@@ -150,7 +150,7 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(tmp_path):
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     found = python("-c", "from isotach.cli.settings import CONF; print(CONF)", **outside)
     assert Path(found.strip()).is_relative_to(site)
-    printed = python(site / "bin/isotach", "demo", "trainer.max_steps=10", **outside)
+    printed = python(site / "bin/isotach", "demo", "trainer.max_steps=10", "cycles=12", **outside)
     reports = [line.removeprefix("Report: ") for line in printed.splitlines() if "Report: " in line]
     assert len(reports) == 5 and "no_model" in printed and "(simulated data)" in printed
     home = Path(printed.rpartition("All reports: ")[2].strip())

@@ -67,6 +67,7 @@ def test_a_model_meets_other_names_and_units_and_answers_in_them(tmp_path):
     settings = (
         "model.widths=[8]",
         "model.bfloat16=false",
+        "model.noise=0",
         "trainer.max_steps=20",
         "max_lead_hours=6",
     )

@@ -8,13 +8,14 @@ from isotach.errors import InputError
 from isotach.files import require_absent, write_text
 from isotach.report.page import Report
 
+USAGE = "isotach demo [out=DIR] [seed=N] [cycles=N] [overwrite=true] [trainer.X=Y]"
 TITLE = "Isotach demo"
 # Each job's folder: its title, its command and its settings.
 JOBS = {
     "forecast": (
         "Forecast model",
         "train",
-        "trainer.max_epochs=3 data.epoch_batches=100 max_lead_hours=72",
+        "trainer.max_epochs=3 data.epoch_batches=100 max_lead_hours=72 members=8",
     ),
     "assimilate": (
         "Ensemble Kalman filter",
@@ -33,26 +34,28 @@ JOBS = {
 
 def demo(settings: list[str]) -> None:
     out = Path("runs") / f"demo-{datetime.now():%Y%m%d-%H%M%S}"
-    shared = []
+    shared, cycles = [], []
     for setting in settings:
         name, _, value = setting.partition("=")
         if name == "out":
             out = Path(value).expanduser()
         elif name in ("seed", "overwrite", "resume") or name.startswith("trainer"):
             shared.append(setting)
+        elif name == "cycles":  # of the filter and of the chain
+            cycles = [setting]
         elif name in ("-h", "--help"):
-            print(f"{__doc__}\n\n  isotach demo [out=DIR] [seed=N] [overwrite=true] [trainer.X=Y]")
+            print(f"{__doc__}\n\n  {USAGE}")
             return
         else:
             raise InputError(
-                f"No setting {name!r}. Available: out, seed, overwrite, resume, trainer.*."
+                f"No setting {name!r}. Available: out, seed, cycles, overwrite, resume, trainer.*."
             )
     index = out / "index.html"
     if index.exists() and TITLE.encode() not in index.read_bytes():
         require_absent(out, [index.name])
     needs = {
-        "assimilate": [f"ckpt={out / 'forecast'}"],
-        "warnings": [f"typing={out / 'maptyping'}"],
+        "assimilate": [f"ckpt={out / 'forecast'}", *cycles],
+        "warnings": [f"typing={out / 'maptyping'}", *cycles],
     }
     for job, (_, command, own) in JOBS.items():
         launch(
