@@ -66,8 +66,10 @@ class Setup:
         return self.experiment.coverage.long_cutoff_km(self.cutoff_km)
 
     @cached_property
-    def neighbourhood(self) -> Smoother:
-        """Over which the inflation and the static variance are even."""
+    def neighbourhood(self) -> Smoother | None:
+        """Over which the inflation is even. On an even network, that is the whole grid."""
+        if self.long_cutoff_km is None:
+            return None
         return Smoother(self.experiment.data.grid, self.cutoff_km / 2).to(self.model.device)
 
     @cached_property
@@ -255,9 +257,7 @@ class InflatedFilter(Filter):
         if size:
             settings["model_error"] = ModelError(size * residuals)
         if is_hybrid:
-            settings["covariance"] = HybridCovariance(
-                setup.static, weights, share, setup.neighbourhood, model.channels
-            )
+            settings["covariance"] = HybridCovariance(setup.static, weights, share, model.channels)
         words = [self.name, f"{self.members} members", reach, f"static share {share:.2f}"]
         words += [f"lag {self.lag}"] * bool(self.lag) + ["learned"] * (learned is not None)
         return settings, ", ".join(words)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from isotach.assimilation.covariances.sample import anomalies
 from isotach.assimilation.observations.operators import Operators
-from isotach.geo.smoothing import Smoother
 from isotach.scores.gridded import area_mean
 
 
@@ -13,8 +12,7 @@ class HybridCovariance:
     """(1 − share) P + c S: P from the model's forecasts, and S from its residuals.
 
     The members carry only a few draws of model error, so the gain takes that part from all the
-    residuals. The factor c gives the blend the members' variance, as a mean over the grid
-    or, with a `smoother`, around each place. Both parts are sums over
+    residuals. The factor c gives the blend the members' variance. Both parts are sums over
     samples, so the blend is one longer Z, and the update needs no change.
     The residuals may also hold the earlier times of a state, after its first `channels` layers.
     """
@@ -24,10 +22,9 @@ class HybridCovariance:
         residuals: Tensor,
         area_weights: Tensor,
         share: Tensor | float,
-        smoother: Smoother | None = None,
         channels: int | None = None,
     ) -> None:
-        self.static, self.share, self.smoother = anomalies(residuals), share, smoother
+        self.static, self.share = anomalies(residuals), share
         self.weights = area_weights.to(self.static)
         self.static_variance = self._variance(self.static[:, :channels])
 
@@ -58,6 +55,4 @@ class HybridCovariance:
 
     def _variance(self, root: Tensor) -> Tensor:
         squares = torch.linalg.vecdot(root, root, dim=0)
-        if self.smoother is None:
-            return area_mean(squares, self.weights)[:, None, None]
-        return self.smoother(squares).clamp(min=0)
+        return area_mean(squares, self.weights)[:, None, None]
