@@ -140,7 +140,7 @@ def chain(
 def _small_forecaster(
     data: FieldsDataModule, run: RunFolder, options: TrainerOptions
 ) -> TransitionModel:
-    model = UNetForecaster(data.summary, widths=SMALL_WIDTHS)
+    model = UNetForecaster(data.summary, widths=SMALL_WIDTHS, history=2)
     run.start({}, results=["forecast.ckpt"])
     fit(model, options, run, "forecast", logged=False, datamodule=data)
     run.write_model(model, "forecast.ckpt")
