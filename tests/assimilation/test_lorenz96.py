@@ -21,7 +21,7 @@ def test_a_step_follows_the_equations():
     ("name", "published"), {"enkf": 0.22, "denkf": 0.18, "etkf": 0.18, "letkf": 0.22}.items()
 )
 def test_the_scores_of_dapper(name, published, tmp_path):
-    run("evaluate", f"experiment=lorenz96_{name}", "cycles=1000", "spin_up=100", f"out={tmp_path}")
+    run("evaluate", f"experiment=lorenz96_{name}", "cycles=1600", f"out={tmp_path}")
     assert score(tmp_path, metric="rmse", stage="analysis") == pytest.approx(published, abs=0.02)
 
 

@@ -30,15 +30,14 @@ class Lorenz96(TransitionModel):
 
 
 def tendency(x: Tensor, forcing: Tensor | float) -> Tensor:
-    return torch.addcmul(forcing - x, x.roll(-1, -1) - x.roll(2, -1), x.roll(1, -1))
+    return (x.roll(-1, -1) - x.roll(2, -1)) * x.roll(1, -1) - x + forcing
 
 
 def runge_kutta(x: Tensor, forcing: Tensor | float = FORCING) -> Tensor:
     first = tendency(x, forcing)
-    second = tendency(x.add(first, alpha=STEP / 2), forcing)
-    third = tendency(x.add(second, alpha=STEP / 2), forcing)
-    fourth = tendency(x.add(third, alpha=STEP), forcing)
-    return x.add((first + fourth).add(second + third, alpha=2), alpha=STEP / 6)
+    second = tendency(x + STEP / 2 * first, forcing)
+    third = tendency(x + STEP / 2 * second, forcing)
+    return x + STEP / 6 * (first + 2 * second + 2 * third + tendency(x + STEP * third, forcing))
 
 
 def simulate_lorenz96(steps: int, seed: int = 0, substeps: int = 1) -> xr.Dataset:
