@@ -28,9 +28,8 @@ class Coverage:
     @cached_property
     def cells(self) -> Tensor:
         """1 where a site is nearest to the grid point, and else 0."""
-        corners, weights = self.grid.bilinear(self.lat, self.lon)
         cells = torch.zeros(self.grid.size)
-        cells[corners[np.arange(len(corners)), weights.argmax(1)]] = 1
+        cells[self.grid.nearest(self.lat, self.lon)] = 1
         return cells.view(self.grid.shape)
 
     @property

@@ -181,9 +181,8 @@ def _spread_by_site(
 
 
 def _is_cheaper_by_site(sites: Sites, samples: int, layers: int, members: int) -> bool:
-    count = len(sites.index)
-    is_even = len(sites) * sites.slots[1] < 8 * count  # or the padding would outweigh the gain
-    return is_even and 2 * len(sites) * samples * members < count * layers * (samples + members)
+    by_observation = len(sites.index) * layers * (samples + members)
+    return sites.stacks_well and 2 * len(sites) * samples * members < by_observation
 
 
 def _precision(variance_ratios: Tensor, ends: Tensor) -> torch.dtype:

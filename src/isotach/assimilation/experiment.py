@@ -152,6 +152,13 @@ class Experiment:
             task = int(pd.util.hash_pandas_object(self.reported.table.drop(columns="offset")).sum())
         return self.data.fingerprints(self.period, (task, scored.tolist()))
 
+    def first_ensemble(
+        self, model: TransitionModel, members: int, spread: float | None, earlier: int = 0
+    ) -> Tensor:
+        if spread is None:
+            return self.climatological_ensemble(model, members)
+        return self.perturbed_ensemble(model, members, spread, earlier)
+
     def climatological_ensemble(
         self, model: TransitionModel, members: int, start: int | None = None
     ) -> Tensor:

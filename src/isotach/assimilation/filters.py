@@ -15,7 +15,12 @@ from isotach.assimilation.cycle import Update
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import denkf_update, enkf_update
 from isotach.assimilation.experiment import Experiment
-from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
+from isotach.assimilation.localization import (
+    LONGEST_CUTOFF_KM,
+    Localization,
+    cutoff_text,
+    require_cutoff,
+)
 from isotach.assimilation.multiscale import Multiscale
 from isotach.assimilation.observations.table import channel_heights
 from isotach.assimilation.recipe import Filter, InflatedFilter, Setup
@@ -61,8 +66,7 @@ class EnKF(InflatedFilter):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.cutoff_km not in (None, math.inf):
-            require_between("filter.cutoff_km", self.cutoff_km, 1, LONGEST_CUTOFF_KM)
+        require_cutoff(self.cutoff_km)
         if self.long_cutoff_km is not None:
             least = min(self.cutoff_km or 1, LONGEST_CUTOFF_KM)
             require_between("filter.long_cutoff_km", self.long_cutoff_km, least, LONGEST_CUTOFF_KM)
@@ -89,8 +93,7 @@ class EnKF(InflatedFilter):
         heights = channel_heights(experiment.data.layout).tolist() * times + [0.0] * operators
         shared: Any = {"vertical_cutoff": self.vertical_cutoff, "layer_heights": heights}
         if (long is None and learned is None) or math.isinf(short):
-            reach = "no localization" if math.isinf(short) else f"cutoff {short:.0f} km"
-            return Localization(Sphere(grid), short, **shared, shared=True), reach
+            return Localization(Sphere(grid), short, **shared, shared=True), cutoff_text(short)
 
         def by_layer(values: Tensor) -> Tensor:
             """An operator's field is treated as the first channel is."""

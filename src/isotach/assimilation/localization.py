@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from isotach.assimilation.observations.sites import Sites
+from isotach.errors import require_between
 from isotach.geo.geometry import Geometry
 from isotach.ranks import Ranks
 
@@ -19,6 +20,15 @@ LONGEST_CUTOFF_KM = 20_000  # up to half a circle, the taper is positive definit
 TILE_POINTS, TILES_AT_ONCE = 64, {"cpu": 24, "cuda": 256}
 MOST_KEPT = 2**26  # pairs of a site and a grid point or an observation, for which tapers are kept
 TILE_ROWS = {60: 8, 78: 4, 91: 2}  # by latitude, so that tiles are about square on the Earth
+
+
+def require_cutoff(cutoff_km: float | None) -> None:
+    if cutoff_km not in (None, math.inf):
+        require_between("filter.cutoff_km", cutoff_km, 1, LONGEST_CUTOFF_KM)
+
+
+def cutoff_text(cutoff_km: float) -> str:
+    return "no localization" if math.isinf(cutoff_km) else f"cutoff {cutoff_km:.0f} km"
 
 
 def gaspari_cohn(distance: Tensor, cutoff: float | Tensor) -> Tensor:

@@ -262,18 +262,13 @@ class InflatedFilter(Filter):
         words += [f"lag {self.lag}"] * bool(self.lag) + ["learned"] * (learned is not None)
         return settings, ", ".join(words)
 
-    def first_ensemble(self, model: TransitionModel, experiment: Experiment) -> Tensor:
-        if self.first_spread is None:
-            return experiment.climatological_ensemble(model, self.members)
-        return experiment.perturbed_ensemble(model, self.members, self.first_spread)
-
     def callback(
         self, model: TransitionModel, experiment: Experiment, diagnostics: Diagnostics
     ) -> tuple[Assimilation, dict[str, str]]:
         observing = experiment.observing(model, Sphere(experiment.data.grid))
         setup = self.setup(model, experiment)
         settings, words = self.settings(setup)
-        first = self.first_ensemble(model, experiment)
+        first = experiment.first_ensemble(model, self.members, self.first_spread)
         callback = Assimilation(first, diagnostics=diagnostics, **settings, **observing)
         callback.reach_km = setup.long_cutoff_km or setup.cutoff_km
         return callback, {"Filter": words}

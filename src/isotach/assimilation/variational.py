@@ -23,11 +23,11 @@ from isotach.assimilation.cycle import Cycle, FilterState, Transition
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import denkf_update
 from isotach.assimilation.experiment import Experiment
-from isotach.assimilation.localization import LONGEST_CUTOFF_KM, Localization
+from isotach.assimilation.localization import Localization, cutoff_text, require_cutoff
 from isotach.assimilation.observations.operators import Operators
 from isotach.assimilation.observations.vector import Observations
 from isotach.assimilation.recipe import MERGES_FROM, Filter
-from isotach.errors import require_between, require_count, require_positive
+from isotach.errors import require_count, require_positive
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import Sphere
 from isotach.geo.smoothing import Smoother
@@ -38,6 +38,7 @@ LEAST_ERROR = 0.1  # of the background's, for an observation in 4D-Var
 @dataclass(frozen=True)
 class StaticCovariance:
     root: Tensor  # Z, (sample, layer, lat, lon)
+    cutoff_km: float = math.inf  # of L
 
     def __call__(self, forecast: Tensor, background: Tensor, operators: Operators) -> Tensor:
         """An operator is linearized over states that lie as far from the background as B says."""
@@ -72,8 +73,7 @@ class ThreeDVar(Filter):
         require_count("filter.lead", self.lead, least=0)
         require_count("filter.samples", self.samples, least=2)
         require_positive("filter.scale", self.scale)
-        if self.cutoff_km not in (None, math.inf):
-            require_between("filter.cutoff_km", self.cutoff_km, 1, LONGEST_CUTOFF_KM)
+        require_cutoff(self.cutoff_km)
         if self.first_spread is not None:
             require_positive("filter.first_spread", self.first_spread)
 
@@ -95,36 +95,19 @@ class ThreeDVar(Filter):
         count = len(root)
         if count > root[0].numel():  # as many rows as the state has values give the same B
             root = torch.linalg.qr(root.flatten(1)).R.reshape(-1, *root.shape[1:])
-        first = self.first_ensemble(model, experiment)
+        first = experiment.first_ensemble(model, 1, self.first_spread)
         callback = Assimilation(
             first,
             diagnostics=diagnostics,
             update=partial(denkf_update, localization=Localization(sphere, cutoff_km, shared=True)),
-            covariance=StaticCovariance(root),
+            covariance=StaticCovariance(root, cutoff_km),
             constraints=model.constraints,
             merges_from=MERGES_FROM,
             **observing,
         )
-        self.adapt(callback, model, experiment, root, cutoff_km)
-        reach = "no localization" if math.isinf(cutoff_km) else f"cutoff {cutoff_km:.0f} km"
-        return callback, {"Filter": f"{self.name}, B from {count} samples, {reach}"}
-
-    def first_ensemble(
-        self, model: TransitionModel, experiment: Experiment, earlier: int = 0
-    ) -> Tensor:
-        if self.first_spread is None:
-            return experiment.climatological_ensemble(model, 1)
-        return experiment.perturbed_ensemble(model, 1, self.first_spread, earlier)
-
-    def adapt(
-        self,
-        callback: Assimilation,
-        model: TransitionModel,
-        experiment: Experiment,
-        root: Tensor,
-        cutoff_km: float,
-    ) -> None:
-        """For a subclass to change the callback."""
+        return callback, {
+            "Filter": f"{self.name}, B from {count} samples, {cutoff_text(cutoff_km)}"
+        }
 
 
 @dataclass(frozen=True)
@@ -145,15 +128,13 @@ class FourDVar(ThreeDVar):
         require_count("filter.window", self.window)
         require_count("filter.iterations", self.iterations)
 
-    def adapt(
-        self,
-        callback: Assimilation,
-        model: TransitionModel,
-        experiment: Experiment,
-        root: Tensor,
-        cutoff_km: float,
-    ) -> None:
+    def callback(
+        self, model: TransitionModel, experiment: Experiment, diagnostics: Diagnostics
+    ) -> tuple[Assimilation, dict[str, str]]:
+        callback, facts = super().callback(model, experiment, diagnostics)
         cycle, smoother = callback.cycle, None
+        assert isinstance(cycle.covariance, StaticCovariance)
+        root, cutoff_km = cycle.covariance.root, cycle.covariance.cutoff_km
         if math.isfinite(cutoff_km):  # smoothed noise is correlated over √2 times the radius
             radius_km = cutoff_km / CUTOFF_PER_RADIUS / 2**0.5
             smoother = Smoother(model.summary.layout.grid, radius_km).to(model.device)
@@ -162,8 +143,12 @@ class FourDVar(ThreeDVar):
         callback.cycle = WindowCycle(
             **settings, root=root.float(), smoother=smoother, iterations=self.iterations
         )
-        past = [self.first_ensemble(model, experiment, k + 1) for k in range(self.window)]
+        past = [
+            experiment.first_ensemble(model, 1, self.first_spread, k + 1)
+            for k in range(self.window)
+        ]
         callback.state = replace(callback.state, lagged=torch.cat(past, 1))
+        return callback, facts
 
 
 @dataclass(frozen=True, kw_only=True)

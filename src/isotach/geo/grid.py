@@ -116,6 +116,11 @@ class Grid:
         lat = lat.clip(self.lat[0] if south else -90, self.lat[-1] if north else 90)
         return _position(lat, self.lat), _position(west + (lon - west) % 360, columns)
 
+    def nearest(self, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+        """The flat index of the grid point that is nearest to each position."""
+        corners, weights = self.bilinear(lat, lon)
+        return corners[np.arange(len(corners)), weights.argmax(1)]
+
     def bilinear(self, lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Flat indices and weights, each (positions, 4), that interpolate to the positions."""
         row, column = self.locate(lat, lon)

@@ -52,8 +52,7 @@ def masked(table: pd.DataFrame, trained_on: DataSummary) -> np.ndarray:
 
 
 def _nearest(grid: Grid, table: pd.DataFrame) -> np.ndarray:
-    corners, weights = grid.bilinear(table["lat"].to_numpy(), table["lon"].to_numpy())
-    return corners[np.arange(len(table)), weights.argmax(1)]
+    return grid.nearest(table["lat"].to_numpy(), table["lon"].to_numpy())
 
 
 def require_one_period(table: pd.DataFrame, step: int) -> None:

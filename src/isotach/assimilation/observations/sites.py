@@ -46,6 +46,11 @@ class Sites:
         slots = slots - torch.searchsorted(self.index, self.index)
         return slots, int(slots.max()) + 1
 
+    @property
+    def stacks_well(self) -> bool:
+        """Whether `stacked` pays. One crowded site would pad all the others."""
+        return len(self) * self.slots[1] < 8 * len(self.index)
+
     def stacked(self, values: Tensor) -> Tensor:
         """(observation, ...) → (site, slot, ...), with zero in the slots that a site lacks."""
         slots, most = self.slots

@@ -24,13 +24,13 @@ def over_cases(update: Callable[..., Tensor]) -> Callable[..., Tensor]:
     ) -> Tensor:
         if ensemble.ndim == 4:
             return update(ensemble, observations, root, *others, **settings)
-        cases = zip(ensemble, by_case(observations, len(ensemble)), root, strict=True)
+        cases = zip(ensemble, _by_case(observations, len(ensemble)), root, strict=True)
         return torch.stack([update(*case, *others, **settings) for case in cases])
 
     return batched
 
 
-def by_case(observations: Observations | list[Any] | None, cases: int) -> list[Any]:
+def _by_case(observations: Observations | list[Any], cases: int) -> list[Any]:
     if isinstance(observations, Observations):
         return [replace(observations, values=x) for x in observations.values.expand(cases, -1)]
-    return [None] * cases if observations is None else observations
+    return observations

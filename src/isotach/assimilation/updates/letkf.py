@@ -57,12 +57,11 @@ def letkf_update(
         torch.is_grad_enabled() and any(x.requires_grad for x in given)
     )
     sites = localization.sites(observations.positions, grouped=not localization.vertical_cutoff)
-    is_even = len(sites) * sites.slots[1] < 8 * len(observations)
     rounds = may_round(ensemble, rounds)
     has_matrices = (
         is_followed or not rounds or root.shape[1] * len(observations) >= len(root) * len(sites)
     )
-    if not (has_matrices and is_even):
+    if not (has_matrices and sites.stacks_well):
         sites = localization.sites(observations.positions, grouped=False)
     observations = observations[sites.order]
     observed, members = observations.observe(root), observations.observe(ensemble)
