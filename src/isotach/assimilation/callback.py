@@ -14,6 +14,7 @@ from isotach.assimilation.covariances.inflation import InflationState
 from isotach.assimilation.cycle import Cycle, CycleRecord, FilterState, Update
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.setup import Setup
 from isotach.data.times import date_text
 from isotach.data.windows import Batch
 from isotach.errors import DivergenceError
@@ -70,7 +71,7 @@ class Assimilation(Callback):
         self.cycle, self.step, self.diagnostics = Cycle(step, update, **settings), step, diagnostics
         self.observer, self.withheld = observer, withheld
         self.state, self.has_begun = FilterState(ensemble, time=0), False
-        self.reach_km: float | None = None  # of an observation, if the filter has said
+        self.derived: Setup | None = None  # what the filter that built it derived, if any
         self.latest: Latest | None = None
 
     @property

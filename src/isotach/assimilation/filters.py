@@ -23,7 +23,8 @@ from isotach.assimilation.localization import (
 )
 from isotach.assimilation.multiscale import Multiscale
 from isotach.assimilation.observations.table import channel_heights
-from isotach.assimilation.recipe import Filter, InflatedFilter, Setup
+from isotach.assimilation.recipe import Filter, InflatedFilter
+from isotach.assimilation.setup import Setup
 from isotach.assimilation.updates.letkf import letkf_update
 from isotach.assimilation.updates.modified_cholesky import modified_cholesky_update
 from isotach.assimilation.updates.thesis import FORMS, thesis_update

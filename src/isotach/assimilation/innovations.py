@@ -35,8 +35,8 @@ class InnovationLog(Callback):
         self.cycling, self.sizes = cycling, torch.tensor(sizes)[:, None, None]
         self.rows: dict[int, Tensor] = {}  # by time, (observation, column)
         self.pending: dict[int, tuple[Tensor, Tensor]] = {}  # until their forecast can be verified
-        grid = cycling.diagnostics.layout.grid
-        self.taper = Localization(Sphere(grid), cycling.reach_km) if cycling.reach_km else None
+        sphere, setup = Sphere(cycling.diagnostics.layout.grid), cycling.derived
+        self.taper = setup and Localization(sphere, setup.long_cutoff_km or setup.cutoff_km)
 
     @property
     def lead(self) -> int:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -22,8 +22,8 @@ from isotach.assimilation.cycle import Update
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.learned import FilterParameters
+from isotach.assimilation.setup import Setup
 from isotach.assimilation.updates.letkf import rotated
-from isotach.data.state import FORCING
 from isotach.errors import (
     InputError,
     require_between,
@@ -33,77 +33,13 @@ from isotach.errors import (
 )
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.geometry import Sphere
-from isotach.geo.smoothing import Smoother
 
 MOST_STATIC = 0.95
 AS_GOOD_AS = 30  # members: the worth of the static covariance, fitted to the simulated atmosphere
-GROWN, LONGEST_GROWTH = 0.4, 8  # of the error of persistence in one step; and in steps
 WIDEST = 3  # standard deviations
 MERGES_FROM = 1000  # observations; fewer cost little as they are
-# Sampling noise makes a small ensemble's analysis too narrow. By default this share of what it
-# took from the spread is given back, but no more than the factor, which spares exact observations.
 KEPT = 0.3  # of a good model's background anomalies, which are in balance
-RELAXATION, MOST_RELAXED = 0.2, 1.15
-DENSE, UNOBSERVED = 0.4, 0.4
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a filter derives once from its model and its data."""
-
-    model: TransitionModel
-    experiment: Experiment
-    error: ModelError
-    learned: FilterParameters | None = None
-
-    @cached_property
-    def cutoff_km(self) -> float:
-        correlation_km = self.error.correlation_km(self.experiment.data.grid)
-        return self.experiment.coverage.cutoff_km(correlation_km)
-
-    @cached_property
-    def long_cutoff_km(self) -> float | None:
-        return self.experiment.coverage.long_cutoff_km(self.cutoff_km)
-
-    @cached_property
-    def neighbourhood(self) -> Smoother | None:
-        """Over which the inflation is even. On an even network, that is the whole grid."""
-        if self.long_cutoff_km is None:
-            return None
-        return Smoother(self.experiment.data.grid, self.cutoff_km / 2).to(self.model.device)
-
-    @cached_property
-    def relaxation(self) -> Tensor:
-        """(channel, lat, lon). It is most where many sites each add their sampling noise."""
-        observed = self.experiment.errors(self.model)
-        is_unobserved = torch.tensor([k not in observed for k in range(self.model.channels)])
-        dense = 1 - self.experiment.coverage.sparseness(self.cutoff_km)
-        extra = DENSE + UNOBSERVED * is_unobserved[:, None, None]
-        return (RELAXATION + extra * dense).to(self.model.device)
-
-    @cached_property
-    def growth_steps(self) -> int:
-        """A good model's background errors are not those of one step, but have grown over many."""
-        return min(int(GROWN / self.relative_errors.median().clamp(min=1e-3)), LONGEST_GROWTH)
-
-    @cached_property
-    def static(self) -> Tensor:
-        """The samples of the static covariance."""
-        steps = self.growth_steps
-        data, period, samples = (
-            self.experiment.data,
-            self.experiment.period,
-            len(self.error.residuals),
-        )
-        if steps < 2 or data.periods[period][0] < 4 * steps:
-            return self.error.residuals
-        return ModelError.fit(self.model, data, period, samples, steps, whole_state=True).residuals
-
-    @cached_property
-    def relative_errors(self) -> Tensor:
-        """The model's error in one step over that of persistence, for each variable."""
-        relative = self.error.size() / self.model.change.flatten()
-        return relative[self.model.summary.state.without(FORCING)].cpu()
+MOST_RELAXED = 1.15  # the most that the derived relaxation widens, to spare exact observations
 
 
 @dataclass(frozen=True)
@@ -270,5 +206,5 @@ class InflatedFilter(Filter):
         settings, words = self.settings(setup)
         first = experiment.first_ensemble(model, self.members, self.first_spread)
         callback = Assimilation(first, diagnostics=diagnostics, **settings, **observing)
-        callback.reach_km = setup.long_cutoff_km or setup.cutoff_km
+        callback.derived = setup
         return callback, {"Filter": words}

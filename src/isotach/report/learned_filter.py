@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from isotach.assimilation.filters import EnKF
 from isotach.assimilation.localization import gaspari_cohn
 from isotach.assimilation.multiscale import Multiscale
-from isotach.assimilation.recipe import Setup
+from isotach.assimilation.setup import Setup
 from isotach.report.curves import COLOURS, panels, plain
 from isotach.report.page import Report
 

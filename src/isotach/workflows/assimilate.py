@@ -169,8 +169,8 @@ def assimilate(
     title = f"Assimilation, {PERIOD_NAMES[period]} period"
     report = assimilation_report(title, table, by_cycle, own.diagnostics, facts, notes, simulated)
     add_observations(report, innovations, own.diagnostics, outputs.innovations.lead)
-    if model.learned_filter and isinstance(filter, EnKF) and filter.learned is not False:
-        add_learned(report, filter, filter.setup(model, experiment))
+    if isinstance(filter, EnKF) and own.derived and own.derived.learned:
+        add_learned(report, filter, own.derived)
     run.finish(report)
     return table
 
