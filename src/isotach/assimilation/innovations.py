@@ -36,7 +36,8 @@ class InnovationLog(Callback):
         self.rows: dict[int, Tensor] = {}  # by time, (observation, column)
         self.pending: dict[int, tuple[Tensor, Tensor]] = {}  # until their forecast can be verified
         sphere, setup = Sphere(cycling.diagnostics.layout.grid), cycling.derived
-        self.taper = setup and Localization(sphere, setup.long_cutoff_km or setup.cutoff_km)
+        cutoff_km = setup.long_cutoff_km or setup.cutoff_km if setup else None
+        self.taper = Localization(sphere, cutoff_km) if cutoff_km else None
 
     @property
     def lead(self) -> int:
