@@ -149,9 +149,9 @@ class NetworkForecaster(RolloutTraining):
         state = self.mean.repeat(1, self.history, *self.summary.layout.grid.shape)
         with torch.no_grad(), torch.random.fork_rng([]), FlopCounterMode(display=False) as counter:
             self.next_fields(state, state.new_zeros(1).long(), self._calm(state))
-        rollout = self.rollout_steps * (2 if self.noise_maps else 1)
-        extra = -batch_size % rollout * self.rollout_share  # a batch holds whole rollouts
-        cost = counter.get_total_flops() / 2 * (batch_size + extra)
+        steps, members = self.rollout_steps, 2 if self.noise_maps else 1
+        extra = self.cases_in_batch(batch_size, steps, members) * steps * members - batch_size
+        cost = counter.get_total_flops() / 2 * (batch_size + extra * self.rollout_share)
         return training_batches(self.summary, batch_size, cost, device)
 
     def weights_for(self, other: Self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import repeat
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,6 +24,8 @@ SHORT_HISTORY_SHARE = 0.05  # samples shown with less of their past, as a short 
 LOST = 3  # standard deviations of RMSE, beyond which a forecast teaches nothing more
 SATURATED = 40  # steps, after which errors are taken to grow no more
 ONE_STEP_CRPS_SHARE = 0.07  # of training, in which the noise is learned before the rollouts begin
+LATE_RATE = 0.1  # of the highest learning rate; the few cases of a rollout give noisy gradients
+FEWEST_CASES = 2  # in a batch of rollouts, of which one may be replayed
 SPECTRUM_WEIGHT = 0.1  # the share by which a spectrum that is off by a factor of e raises the loss
 
 
@@ -110,14 +113,31 @@ class RolloutTraining(TransitionModel):
         following = Batch(*(x[:, self.history - 1 : self.history + steps] for x in batch))
         return past.flatten(1, 2).repeat(members, 1, 1, 1, 1), following
 
+    @property
+    def _late_share(self) -> float:
+        """Of training, after the mean of one step."""
+        return min(self.rollout_share + ONE_STEP_CRPS_SHARE * bool(self.noise_maps), 1)
+
+    def share_of_schedule(self) -> float:
+        """Nearly all of the learning rate's fall is over when the noise and the rollouts begin."""
+        done, late = share_done(self.trainer), self._late_share
+        if not 0 < late < 1:
+            return done
+        return float(
+            np.interp(done, [0, 1 - late, 1], [0, 1 - LATE_RATE * (self.decay_share or 1), 1])
+        )
+
+    def cases_in_batch(self, batch_size: int, steps: int, members: int) -> int:
+        """Fewer with more steps and members, so that every batch costs about the same."""
+        return min(max(math.ceil(batch_size / (steps * members)), FEWEST_CASES), batch_size)
+
     def training_step(self, batch: Batch, _: int) -> Tensor:
         """First the mean of one step, which is cheapest to learn; then the noise; then rollouts."""
         left = 1 - share_done(self.trainer)
         longest = max(1, min(self.rollout_steps, batch.times.shape[1] - self.history))
         steps = longest if left <= self.rollout_share else 1
-        members = 2 if self.noise_maps and left <= self.rollout_share + ONE_STEP_CRPS_SHARE else 1
-        # Fewer cases, so that every batch costs about the same.
-        count = math.ceil(len(batch.times) / (steps * members))
+        members = 2 if self.noise_maps and left <= self._late_share else 1
+        count = self.cases_in_batch(len(batch.times), steps, members)
         states, following = self._cases(Batch(*(x[:count] for x in batch)), steps, members)
         if members == 1:
             loss = self.loss(states, following, repeat(self._calm(states[0])))[0]
