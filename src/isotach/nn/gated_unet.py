@@ -11,6 +11,7 @@ from torch.nn import functional
 from isotach.nn.padding import Edges
 from isotach.nn.unet import Convolution, zeroed
 
+COARSE_BLOCKS = 2  # in each stage but the finest, where a block costs most
 NOISE_GAIN = 3  # speeds the learning of the noise's kernels
 
 
@@ -20,16 +21,23 @@ class GatedBlock(nn.Module):
     def __init__(self, width: int, edges: Edges, dropout: float, noise: int) -> None:
         super().__init__()
         self.edges, self.norm = edges, nn.GroupNorm(math.gcd(4, width), width)
-        self.value, self.gate = nn.Conv2d(width, width, 3), nn.Conv2d(width, width, 3)
+        self.value, self.gate = nn.Conv2d(width, width, 3), nn.Conv2d(width, width, 1)
         self.dropout, self.mix = nn.Dropout2d(dropout), zeroed(nn.Conv2d(width, width, 1))
         self.noise_kernel = nn.Parameter(0.02 * torch.randn(width, noise, 1, 1)) if noise else None
 
     def forward(self, x: Tensor, noise: Tensor) -> Tensor:
-        padded = self.edges.pad(self.norm(x))
-        value = self.value(padded)
+        normalized = self.norm(x)
+        value = self.value(self.edges.pad(normalized))
         if self.noise_kernel is not None:  # not in the gate too, or the block would square it
             value = value + functional.conv2d(noise, NOISE_GAIN * self.noise_kernel)
-        return x + self.mix(self.dropout(value * functional.silu(self.gate(padded))))
+        return x + self.mix(self.dropout(value * functional.silu(self.gate(normalized))))
+
+
+class Stage(nn.ModuleList):
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        for block in self:
+            x = block(x, noise)
+        return x
 
 
 class GatedUNet(nn.Module):
@@ -49,13 +57,16 @@ class GatedUNet(nn.Module):
         noise: int = 0,
     ) -> None:
         super().__init__()
-        self.noise, self.stem = noise, Convolution(inputs - noise, widths[0], edges)
+        self.noise, self.stem = noise, nn.Conv2d(inputs - noise, widths[0], 1)
         self.halve = nn.ModuleList(Convolution(a, b, edges, 2) for a, b in pairwise(widths))
         self.enlarge = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(widths))
-        self.encoder, self.decoder = (
-            nn.ModuleList(GatedBlock(width, edges, dropout, noise) for width in part)
-            for part in (widths[1:], widths[:-1])
-        )
+
+        def stage(depth: int) -> Stage:
+            count = COARSE_BLOCKS if depth else 1
+            return Stage(GatedBlock(widths[depth], edges, dropout, noise) for _ in range(count))
+
+        self.encoder = nn.ModuleList(map(stage, range(1, len(widths))))
+        self.decoder = nn.ModuleList(map(stage, range(len(widths) - 1)))
         self.head = zeroed(Convolution(widths[0], outputs, edges))
         self.to(memory_format=torch.channels_last)
 
@@ -63,8 +74,8 @@ class GatedUNet(nn.Module):
         x, noise = x.split([x.shape[1] - self.noise, self.noise], 1)
         noises = [noise[..., :: 2**depth, :: 2**depth] for depth in range(len(self.halve) + 1)]
         levels = [self.stem(x)]
-        for halve, block, own in zip(self.halve, self.encoder, noises[1:], strict=True):
-            levels.append(block(halve(levels[-1]), own))
+        for halve, stage, own in zip(self.halve, self.encoder, noises[1:], strict=True):
+            levels.append(stage(halve(levels[-1]), own))
         x = levels.pop()
         for depth, skip in reversed(list(enumerate(levels))):
             coarse = self.enlarge[depth](x)[..., : skip.shape[-2], : skip.shape[-1]]
