@@ -11,9 +11,12 @@ FLOOR = 0.05  # of a variable's change in one step; no smaller error is worth mo
 
 
 def rmse(errors: Tensor, weights: Tensor, leads: Tensor) -> Tensor:
-    """Of the first member, by channel. `weights` sum to one over the batch and the grid."""
+    """Of the first member, by channel. `weights` sum to one over the batch and the grid.
+
+    Each case has its own root, or the few that are shown a short history would outweigh the rest.
+    """
     squares = (errors[0].square() * weights).sum((3, 4)) / leads[..., None] ** (2 * GROWTH)
-    return (squares.sum(0) + 1e-8).sqrt().mean(0)
+    return (squares * weights.sum((3, 4)) + 1e-12).sqrt().sum(0).mean(0)
 
 
 def fair_crps(errors: Tensor, weights: Tensor, leads: Tensor, reward: float = 1.0) -> Tensor:

@@ -20,7 +20,7 @@ from isotach.forecast.spread_reward import SpreadReward
 from isotach.forecast.transition import TransitionModel
 from isotach.nn.schedule import share_done
 
-SHORT_HISTORY_SHARE = 0.05  # samples shown with less of their past, as a short input file has
+SHORT_HISTORY_SHARE = 0.03  # samples shown with less of their past, as a short input file has
 LOST = 3  # standard deviations of RMSE, beyond which a forecast teaches nothing more
 SATURATED = 40  # steps, after which errors are taken to grow no more
 ONE_STEP_CRPS_SHARE = 0.07  # of training, in which the noise is learned before the rollouts begin
