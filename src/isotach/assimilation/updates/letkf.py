@@ -29,6 +29,7 @@ from isotach.assimilation.updates.local_gains import (
 )
 from isotach.assimilation.updates.local_transforms import transforms
 from isotach.precision import exact_float32, may_round
+from isotach.threads import for_each
 
 SMALLEST_ERROR_VARIANCE = 1e-9  # of the background's; keeps A within reach of float64
 LEAST_DAMPING = 0.02  # so no regulated observation has under 2% of the background's variance
@@ -105,7 +106,8 @@ def _tapers(
 def _by_gains(
     result: Tensor, root: Tensor, s: Tensor, innovation: Tensor, anomalies: Tensor, tapers: Tapers
 ) -> None:
-    for whole, layers, weights in tapers(torch.float32):
+    def analyse(part: tuple[Strip, slice, Tensor]) -> None:
+        whole, layers, weights = part
         strip = whole._replace(taper=weights.mT).pruned()
         local = strip.read(root[:, layers])  # (tile, sample, layer, point)
         z = local.flatten(2).mT
@@ -114,6 +116,8 @@ def _by_gains(
         near = embedding(strip.near, anomalies).to(for_mean)
         increment = torch.baddbmm(shift, for_anomalies, near, alpha=-1)
         strip.write(result[:, layers], increment.mT.unflatten(2, local.shape[2:]))
+
+    for_each(analyse, tapers(torch.float32), root.device)
 
 
 def _by_matrices(

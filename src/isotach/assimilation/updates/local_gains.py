@@ -4,7 +4,6 @@ The points of a tile share S, the union of their observations, and differ only i
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch import Tensor
 TOLERANCE = 1e-3  # on a pessimistic estimate of the relative error
 FLOAT32_CONDITION = 4000
 NEGLIGIBLE = 1e-7  # an observation's tapered weight, beside the background's
-POINTS_PER_SOLVE = 32
+POINTS_PER_SOLVE = {"cpu": 32, "cuda": 4096}
 EIGH_COST = 1100  # for an n×n matrix, in n² multiplications of a large matrix product
 
 
@@ -87,13 +86,5 @@ def _by_eigenvalues(s: Tensor, taper: Tensor, z: Tensor) -> list[Tensor]:
         return whole.scatter_(2, index[None, ..., None].expand_as(gains), gains)
 
     order = counts.argsort(descending=True)
-    if s.is_cpu:  # LAPACK takes one small matrix at a time, on one core
-        solve = torch.inference_mode(torch.is_inference_mode_enabled())(solve)
-        cores = torch.get_num_threads()
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            parts = list(pool.map(solve, order.split(POINTS_PER_SOLVE)))
-        torch.set_num_threads(cores)  # threads that start later would inherit the 1
-        gains = torch.cat(parts, 1)
-    else:
-        gains = torch.cat([solve(chosen) for chosen in order.split(128 * POINTS_PER_SOLVE)], 1)
+    gains = torch.cat([solve(x) for x in order.split(POINTS_PER_SOLVE[s.device.type])], 1)
     return list(gains[:, order.argsort()].unflatten(1, (tiles, points)).movedim(4, 2).flatten(2, 3))
