@@ -10,9 +10,9 @@ model:
   noise: null # 8 makes a model that draws its own error
   spread_reward: 1.06 # the first factor on the CRPS's spread, which validation adjusts; null is none
   anomalies: true
-  relaxation_days: 15 # of the zonal means, on a globe with seasonal normals
-  rollout_steps: 6
-  rollout_share: 0.35
+  relaxation_days: 2 # of unusual zonal waves and means, on a globe with seasonal normals
+  rollout_steps: 8
+  rollout_share: 0.45
   mirror: false
   learning_rate: 2e-3
   weight_decay: 0.1

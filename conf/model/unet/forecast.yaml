@@ -9,9 +9,9 @@ model:
   noise: 8 # maps of white noise; 0 makes a deterministic model
   spread_reward: 1.06 # the first factor on the CRPS's spread, which validation adjusts; null is none
   anomalies: true
-  relaxation_days: 15 # of the zonal means, on a globe with seasonal normals
-  rollout_steps: 6
-  rollout_share: null # null is 0.2 for a small record, and else 0.35
+  relaxation_days: 2 # of unusual zonal waves and means, on a globe with seasonal normals
+  rollout_steps: 8
+  rollout_share: null # null is 0.2 for a small record, and else 0.45
   mirror: true
   learning_rate: 2e-3
   weight_decay: 0.1

@@ -23,12 +23,18 @@ def harmonics(times: Tensor, daily: int, annual: int) -> Tensor:
     return (day[:, :, None] * waves((times % YEAR).double() / YEAR, annual)[:, None]).flatten(1)
 
 
+def zonal_waves(fields: Tensor) -> Tensor:
+    """(..., lon) → (..., wavenumber, real and imaginary part). The first is the zonal mean."""
+    return torch.view_as_real(torch.fft.rfft(fields, norm="forward"))
+
+
 @dataclass(frozen=True)
 class Normals:
     coefficients: Tensor  # (term, channel, lat, lon)
     daily: int  # waves
     annual: int
     spread: list[float]  # of each channel's anomalies
+    wave_spread: Tensor  # of the anomalies' zonal waves, (channel, lat, wavenumber)
 
 
 class NormalsFit:
@@ -38,12 +44,13 @@ class NormalsFit:
         self.times, self.step = torch.from_numpy(times), step
         self.daily = DAILY_WAVES * (len(np.unique(time_of_day(times))) > 1)
         self.annual = int(spans_a_year(times))
-        self.moments = self.squares = torch.zeros((), dtype=torch.float64)
+        self.moments = self.squares = self.wave_squares = torch.zeros((), dtype=torch.float64)
 
     def add(self, times: np.ndarray, fields: Tensor) -> None:
         terms = harmonics(torch.from_numpy(times), self.daily, self.annual)
         self.moments = self.moments + torch.tensordot(terms.T, fields, 1)
         self.squares = self.squares + fields.square().mean((2, 3)).sum(0)
+        self.wave_squares = self.wave_squares + zonal_waves(fields).square().sum((0, -1))
 
     def normals(self, origin: Tensor, change: Tensor) -> Normals:
         """`origin` was taken from the fields, and `change` is each channel's in one step.
@@ -56,11 +63,19 @@ class NormalsFit:
         explained = (((later - now).T @ (later - now) @ flat) * flat).sum(1).mean(1)
         if (explained < ABOVE_CHANCE * len(coefficients) * change.square()).all():
             daily, coefficients = 0, self._solved(0)
-        fitted = (coefficients * self.moments[: len(coefficients)]).mean((2, 3)).sum(0)
-        spread = ((self.squares - fitted) / len(self.times)).clamp(min=0).sqrt()
+        moments = self.moments[: len(coefficients)]
+        spread = self._left(self.squares, (coefficients * moments).mean((2, 3)))
+        fitted = (zonal_waves(coefficients) * zonal_waves(moments)).sum(-1)
+        waves = self._left(self.wave_squares, fitted).float()
         coefficients[0] += origin[:, None, None]
         # A channel that the normals explain wholly must not have its rounding magnified.
-        return Normals(coefficients.float(), daily, self.annual, spread.maximum(change).tolist())
+        return Normals(
+            coefficients.float(), daily, self.annual, spread.maximum(change).tolist(), waves
+        )
+
+    def _left(self, squares: Tensor, fitted: Tensor) -> Tensor:
+        """The standard deviation that the terms leave unexplained."""
+        return ((squares - fitted.sum(0)) / len(self.times)).clamp(min=0).sqrt()
 
     def _solved(self, daily: int) -> Tensor:
         terms = harmonics(self.times, daily, self.annual)

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from isotach.data.normals import harmonics
+from isotach.data.normals import harmonics, zonal_waves
 from isotach.data.summary import DataSummary
 from isotach.errors import InputError
 from isotach.precision import exact_float32
+
+USUAL = 2  # standard deviations, within which a zonal wave is weather and not drift
 
 
 class Anomalies(nn.Module):
@@ -19,6 +21,7 @@ class Anomalies(nn.Module):
     coefficients: Tensor
     spread: Tensor
     change: Tensor
+    usual: Tensor
 
     def __init__(self, summary: DataSummary) -> None:
         super().__init__()
@@ -28,6 +31,7 @@ class Anomalies(nn.Module):
         self.groups = 1 + summary.daily_cycle
         spread, change = torch.tensor([normals.spread, summary.scaling.change])[..., None, None]
         held = {"coefficients": normals.coefficients, "spread": spread, "change": change}
+        held["usual"] = USUAL * normals.wave_spread[..., None]
         for name, value in held.items():
             self.register_buffer(name, value, persistent=False)
 
@@ -35,6 +39,13 @@ class Anomalies(nn.Module):
         terms = harmonics(time, *self.waves).to(self.coefficients)
         with exact_float32():
             return torch.tensordot(terms, self.coefficients, 1)
+
+    def drift(self, anomalies: Tensor) -> Tensor:
+        """The part of each zonal wave that lies beyond its usual size, in the data's units."""
+        waves = zonal_waves(self.spread * anomalies)
+        sizes = (waves.square().sum(-1, keepdim=True) + 1e-24).sqrt()
+        beyond = torch.view_as_complex(waves * (1 - self.usual / sizes).relu())
+        return torch.fft.irfft(beyond, anomalies.shape[-1], norm="forward")
 
     def forward(self, fields: Tensor, time: Tensor) -> list[Tensor]:
         normal = self.normal(time)

@@ -35,14 +35,14 @@ class NetworkForecaster(RolloutTraining):
         network: Called as `network(inputs, outputs, shape)`, with two counts of channels and the
             grid's shape. It builds a module from (batch, inputs, lat, lon) to the outputs.
         anomalies: Also show the network how the state departs from its normals.
-        relaxation_days: On a globe with seasonal normals, the time in which the zonal means return
-            to theirs. It is slower than their own decay, and keeps a long run from drifting.
+        relaxation_days: On a globe with seasonal normals, the time in which a zonal wave or mean
+            returns to its usual range. It keeps a long run from drifting.
         mirror: On a grid that spans the equator, also train on its north-south mirror image.
         bfloat16: Run the network in bfloat16 where the hardware has it. States stay in float32.
     """
 
     name = "network"
-    gradient_clip_val, decay_share = 1.0, 0.9
+    gradient_clip_val = 1.0
     static: Tensor
     signs: Tensor
     is_diagnostic: Tensor
@@ -56,9 +56,9 @@ class NetworkForecaster(RolloutTraining):
         noise: int | None = None,
         spread_reward: float | None = 1.06,
         anomalies: bool = True,
-        relaxation_days: float | None = 15,
-        rollout_steps: int = 6,
-        rollout_share: float = 0.35,
+        relaxation_days: float | None = 2,
+        rollout_steps: int = 8,
+        rollout_share: float = 0.45,
         mirror: bool = False,
         learning_rate: float = 2e-3,
         weight_decay: float = 0.1,
@@ -137,8 +137,8 @@ class NetworkForecaster(RolloutTraining):
         before = self.mean.where(self.is_diagnostic, levels[:, 0])
         fields = (before + tendency * self.std.where(self.is_diagnostic, self.change)) * signs
         if self.anomalies and self.relaxation:
-            rates = self.relaxation * self.anomalies.spread * ~self.is_diagnostic
-            fields = fields - rates * anomalies[0].mean(-1, keepdim=True)
+            rates = self.relaxation * ~self.is_diagnostic
+            fields = fields - rates * self.anomalies.drift(anomalies[0])
         return fields
 
     def own_optimizer(self) -> torch.optim.Optimizer:

@@ -13,12 +13,12 @@ COARSEST_SIDE = 12  # cells
 # rung that a device can afford.
 VALUES_FOR_RUNG, WIDEST_RUNG = (0, 2e7, 3e8, 3e9, 3e10), {"cpu": 1, "cuda": 4}
 # Below so many values a model learns its record by heart, and most of all in long rollouts.
-SMALL_RECORD, DROPOUT, ROLLOUT_SHARES = 2e7, 0.1, (0.35, 0.2)
-PASSES = 3.6  # through the training period, times the root of its length; more only overfit
+SMALL_RECORD, DROPOUT, ROLLOUT_SHARES = 2e7, 0.1, (0.45, 0.2)
+PASSES = 3.6  # through the training period, times the root of its length; fitted to ERA5
 FEWEST_BATCHES = 1000
 # Multiplications in all of training's forward passes. The CPU's take about 25 minutes on two
 # cores that have bfloat16.
-BUDGET = {"cpu": 7e13, "cuda": 1e16}
+BUDGET = {"cpu": 8.5e13, "cuda": 1e16}
 
 
 def training_times(summary: DataSummary) -> int:

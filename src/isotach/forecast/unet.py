@@ -15,6 +15,8 @@ from isotach.nn.padding import Edges
 from isotach.nn.training import require_widths
 from isotach.nn.unet import UNet
 
+PLAIN_UNET = {"gated": False, "noise": 0, "anomalies": False}  # as all of format 1 are
+
 
 class UNetForecaster(NetworkForecaster):
     """For the settings that are not listed here, see `NetworkForecaster`.
@@ -39,8 +41,8 @@ class UNetForecaster(NetworkForecaster):
         noise: int | None = 8,
         spread_reward: float | None = 1.06,
         anomalies: bool = True,
-        relaxation_days: float | None = 15,
-        rollout_steps: int = 6,
+        relaxation_days: float | None = 2,
+        rollout_steps: int = 8,
         rollout_share: float | None = None,
         mirror: bool = True,
         learning_rate: float = 2e-3,
@@ -81,6 +83,5 @@ class UNetForecaster(NetworkForecaster):
     @classmethod
     def from_checkpoint(cls, content: dict[str, Any], strict: bool = True, **settings: Any) -> Self:
         if "gated" not in (stored := content["settings"]) and "rollout_share" in stored:
-            plain = {"gated": False, "noise": 0, "anomalies": False}  # as all of format 1 are
-            content = content | {"settings": plain | stored}
+            content = content | {"settings": PLAIN_UNET | stored}
         return super().from_checkpoint(content, strict, **settings)

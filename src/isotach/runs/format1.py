@@ -5,6 +5,8 @@ from pathlib import Path
 
 import yaml
 
+from isotach.forecast.unet import PLAIN_UNET
+
 # Format 1 named a model by its family and name, where format 2 has its class.
 MODEL_CLASSES = {
     "forecast/unet": "isotach.forecast.unet.UNetForecaster",
@@ -19,7 +21,6 @@ MODEL_CLASSES = {
     "retrieval/unet": "isotach.retrieval.unet.UNetRegression",
     "retrieval/dressed_unet": "isotach.retrieval.unet.DressedUNet",
 }
-UNET_SETTINGS = {"gated": False, "noise": 0, "anomalies": False}  # that it had no need of
 MOVED_CLASSES = {"isotach.workflows.tracking.": "isotach.runs.tracking."}
 
 # Format 1 kept no list of a run's files. Each job is known by the first of those that it wrote.
@@ -64,6 +65,6 @@ def with_present_names(config: str) -> str:
     # Its default forecast model was the plain, deterministic U-Net, and had no setting to say so.
     unet = f"  _target_: {MODEL_CLASSES['forecast/unet']}\n"
     if "  rollout_share:" in config and "  gated:" not in config:
-        added = "".join(f"  {name}: {json.dumps(x)}\n" for name, x in UNET_SETTINGS.items())
+        added = "".join(f"  {name}: {json.dumps(x)}\n" for name, x in PLAIN_UNET.items())
         config = config.replace("  noise: null\n", "").replace(unet, unet + added)
     return config
