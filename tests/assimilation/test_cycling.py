@@ -157,7 +157,7 @@ def assimilate(trained, waves_file, out, *settings):
 
 
 def test_a_run_beats_its_baselines_and_its_files_agree(trained, waves_file, tmp_path, device):
-    settings = "observations.fraction=0.04", "observations.error={msl:20,air:0.1}"
+    settings = "observations.fraction=0.1", "observations.error={msl:20,air:0.1}"
     assimilate(trained, waves_file, tmp_path, *settings, f"trainer.accelerator={device}")
     keys = {"variable": "msl", "metric": "rmse"}
     own = score(tmp_path, baseline=False, stage="analysis", **keys)

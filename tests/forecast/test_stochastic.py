@@ -24,7 +24,12 @@ QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": 
 @pytest.fixture(scope="module")
 def stochastic(tmp_path_factory, waves_file):
     out, split = tmp_path_factory.mktemp("stochastic"), [f"data.{k}={x}" for k, x in SPLIT.items()]
-    settings = "model.noise=4", "trainer.max_steps=12", "max_lead_hours=12"
+    settings = (
+        "model.noise=4",
+        "trainer.max_steps=60",
+        "model.learning_rate=0.02",
+        "max_lead_hours=12",
+    )
     run("train", f"data.path={waves_file}", *split, *TINY_MODEL, *settings, f"out={out}")
     return out
 
@@ -94,7 +99,7 @@ def test_members_are_written_in_parts_and_scored_from_their_file(
     written = xr.load_dataset(tmp_path / "p/forecast.nc")
     xr.testing.assert_allclose(written, whole)
     members = written.msl_members.astype(float)
-    assert members.dims == ("time", "member", "lat", "lon") and written.msl_spread.mean() > 0
+    assert members.dims == ("time", "member", "lat", "lon") and written.msl_spread.min() > 0
     np.testing.assert_allclose(written.msl, members.mean("member"), rtol=1e-6)
     np.testing.assert_allclose(written.msl_spread, members.std("member", ddof=1), rtol=1e-3)
     files = f"data.path={waves_file}", f"ckpt={stochastic}", f"forecast={tmp_path}/p/forecast.nc"

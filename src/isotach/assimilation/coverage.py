@@ -14,7 +14,7 @@ from isotach.geo.grid import EARTH_RADIUS_KM, Grid
 from isotach.geo.smoothing import Smoother
 
 CUTOFF_PER_RADIUS = 3.64  # where Gaspari-Cohn is nearest to the Gaussian of that radius
-# Fitted to SPEEDY's validation period, with the radiosondes and with the surface network.
+# Fitted to SPEEDY's validation period, with the radiosondes.
 CUTOFF_PER_GAP, LONGEST_OVER_SHORT, SMOOTHING = 4.0, 2.6, 0.22
 UNEVEN = 1.5  # the long cutoff over the short, from which a network is worth two tapers
 

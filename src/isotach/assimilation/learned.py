@@ -13,7 +13,7 @@ FIRST_TILT = 0.15  # radians between variables at first; at zero they would have
 
 
 class FilterParameters(nn.Module):
-    """At zero they leave the filter as it is. Relative to it, they carry over to other networks."""
+    """They start near the derived filter. Relative to it, they carry over to other networks."""
 
     latitudes: Tensor
 

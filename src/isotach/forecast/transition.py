@@ -169,7 +169,7 @@ class TransitionModel(Model):
 def mean_step(model: Callable[..., Tensor], state: Tensor, time: Tensor, noise: Tensor) -> Tensor:
     """About the mean of a stochastic model's next states, from some noise and its opposite.
 
-    Noise of zero would not do: the model has never seen it, and its forecasts then drift.
+    The network is not linear in its noise, so noise of zero would give another mean.
     """
     if not noise.shape[1]:
         return model(state, time)

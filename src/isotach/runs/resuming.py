@@ -68,6 +68,7 @@ class KeepCycling(_Keeper):
         super().__init__(run, name, resumes=bool(content))
         self.cycling, self.callbacks = cycling, [cycling, *others]
         if content:
+            # A run of format 1 stored no innovations, so it has fewer states than callbacks.
             for callback, state in zip(self.callbacks, content["callbacks"], strict=False):
                 callback.load_state_dict(state)
             cycling.diagnostics.set_extra_state(content["diagnostics"])
