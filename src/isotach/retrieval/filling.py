@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isotach.data.pairs.gaps import with_latitude
+from isotach.data.pairs.patches import with_latitude
 from isotach.geo.grid import Grid
 from isotach.retrieval.model import RetrievalModel
 

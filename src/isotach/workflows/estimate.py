@@ -12,7 +12,7 @@ from isotach.data.calendars import record_times
 from isotach.data.ensembles import summarized
 from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Layout
-from isotach.data.pairs.gaps import fields_summary
+from isotach.data.pairs.patches import fields_summary
 from isotach.data.pairs.samples import Samples
 from isotach.data.pairs.summary import COORDINATES
 from isotach.data.plausibility import require_plausible

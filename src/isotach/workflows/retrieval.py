@@ -10,7 +10,6 @@ import torch
 
 from isotach.data.datamodule import PERIOD_NAMES
 from isotach.data.pairs.datamodule import PairsBase
-from isotach.data.pairs.gaps import GapsDataModule
 from isotach.errors import InputError, require_count, without_secrets
 from isotach.paths import Source, find_files
 from isotach.report.retrieval import retrieval_report
@@ -85,12 +84,12 @@ def evaluate_retrieval(
 def _require_same_task(
     model: RetrievalModel, first: RetrievalModel, data: PairsBase, file: Path
 ) -> None:
-    if model.summary.fills_gaps != isinstance(data, GapsDataModule):
-        experiment = "gap_filling" if model.summary.fills_gaps else "retrieval"
+    if (experiment := model.summary.experiment) != data.experiment:
         raise InputError(f"Evaluate {file} with experiment={experiment}.")
-    for part in ("inputs", "targets", "shape", "split", "mirror_south"):
+    for part in ("inputs", "targets", "shape", "fitted_on", "mirror_south", "coarse"):
         if getattr(model.summary, part) != getattr(first.summary, part):
-            raise InputError(f"{file} differs from the first checkpoint in its {part}.")
+            name = {"fitted_on": "split", "coarse": "coarse fields"}.get(part, part)
+            raise InputError(f"{file} differs from the first checkpoint in its {name}.")
 
 
 def _perception(wanted: bool) -> tuple[Perception | None, str]:

@@ -41,6 +41,8 @@ FINGERPRINTED_SAMPLES = 2048
 class PairsBase(DataModule[PairSummary]):
     """Loaders and scaling for any source of pairs."""
 
+    experiment = "retrieval"
+
     def __init__(self, batch_size: int | None, epoch_batches: int | None, **loading: Any) -> None:
         super().__init__(**loading)
         for name, count in {"batch_size": batch_size, "epoch_batches": epoch_batches}.items():

@@ -69,6 +69,23 @@ class PairSummary:
     # If all samples share one box: its lat and lon, and each target's mean field.
     box: dict[str, Tensor] = field(default_factory=dict)
     bounds: tuple[list[float], ...] = ()  # the targets' lower and upper ones
+    # For downscaling: the coarse grid's `spacing`, the `factor` that made it, if any, and each
+    # target's `error` after bicubic interpolation.
+    coarse: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def experiment(self) -> str:
+        return "gap_filling" if self.fills_gaps else "downscaling" if self.coarse else "retrieval"
+
+    @property
+    def fitted_on(self) -> dict[str, Any]:
+        """The storms, or the dates."""
+        return self.split["periods"] if self.is_gridded else self.split
+
+    @property
+    def is_gridded(self) -> bool:
+        """Whether the samples are patches of fields. Their first inputs then guess the targets."""
+        return self.experiment != "retrieval"
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
@@ -86,7 +103,7 @@ class PairSummary:
         if self.box and not other.box:
             raise InputError("The model is for one fixed box, and these samples share none.")
         split = other.split
-        if not self.fills_gaps and self.simulated == other.simulated:
+        if not self.is_gridded and self.simulated == other.simulated:
             split = split | {k: sorted({*self.split[k], *split[k]}) for k in ("train", "val")}
         box = other.box if self.box and not self.fits(other) else self.box
         return replace(
