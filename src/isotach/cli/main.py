@@ -14,6 +14,7 @@ Isotach: data-driven weather research.
   isotach evaluate experiment=assimilate data.path=F.nc ckpt=DIR/model.ckpt filter.members=20
   isotach train    experiment=maptyping  data.path=F.nc data.observations=O.csv
   isotach train    experiment=retrieval  model=cddpm data.path=PAIRS.nc
+  isotach train    experiment=downscaling data.path=FINE.nc data.factor=4
   isotach prepare  archive=DIGITAL_TYPHOON era5='era5/*.nc' out=DIR
   isotach predict  ckpt=DIR/model.ckpt input=NEW.nc
   isotach compare  DIR…

@@ -26,7 +26,7 @@ def add_sample_maps(report: Report, verification: Verification) -> None:
     case = cases[len(cases) // 2]
     grid, fields = _on_map(verification, case)
     for k, channel in enumerate(summary.targets[:MOST_CHANNELS]):
-        shown = k if summary.fills_gaps else 0
+        shown = k if summary.is_gridded else 0
         maps = {name: values[k] for name, values in fields.items() if name != "inputs"}
         rows = _side_by_side(_input(summary, fields, shown), maps, names)
         caption = f"{channel.label}: {_when(verification, case)}"

@@ -26,8 +26,18 @@ def plain_baselines(model: "RetrievalModel") -> dict[str, Estimator]:
         filled = np.array([[interpolated(field) for field in sample] for sample in fields])
         return torch.from_numpy(filled).to(inputs)[None]
 
-    gaps = {"interpolation": interpolation} if model.summary.fills_gaps else {}
-    return gaps | {"climatology": climatology}
+    def bicubic(inputs: Tensor) -> Tensor:
+        return model.bounded(inputs[None, :, : model.channels])
+
+    def bilinear(inputs: Tensor) -> Tensor:
+        cubic, difference = inputs[None, :, : 2 * model.channels].chunk(2, 2)
+        return cubic + difference
+
+    own: dict[str, dict[str, Estimator]] = {
+        "gap_filling": {"interpolation": interpolation},
+        "downscaling": {"bicubic": bicubic, "bilinear": bilinear},
+    }
+    return own.get(model.summary.experiment, {}) | {"climatology": climatology}
 
 
 def interpolated(field: np.ndarray) -> np.ndarray:

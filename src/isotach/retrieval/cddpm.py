@@ -43,7 +43,7 @@ class CDDPM(UNetRegression):
     """
 
     name = "cddpm"
-    outputs_per_target = 2
+    outputs_per_target, takes_noise = 2, True
     denoising_from: Tensor  # the share of training at which the regression was done
     amplitudes: Tensor  # of the errors over σ in training, (target, ring)
     gains: Tensor  # what validation makes of them
@@ -83,7 +83,8 @@ class CDDPM(UNetRegression):
     def regression(self, inputs: Tensor) -> Regression:
         mean, log_size, features = self.regress(inputs)
         log_size = self.transform.filter((log_size - 1).clamp(-8, 3), self.smoothing)
-        context = torch.cat([(mean - self.first_guess) / self.std, log_size + 1, features], 1)
+        origin = self.guess(features) if self.summary.coarse else self.first_guess
+        context = torch.cat([(mean - origin) / self.std, log_size + 1, features], 1)
         return Regression(mean, log_size, self.unknown(inputs), context)
 
     def velocity(self, x: Tensor, angle: Tensor, given: Regression) -> Tensor:
@@ -94,8 +95,9 @@ class CDDPM(UNetRegression):
             velocity = self.denoiser(shown.flatten(0, 1))
         return velocity.float().unflatten(0, x.shape[:2]) * given.unknown
 
-    def white_members(self, given: Regression, members: int) -> Tensor:
-        noise = torch.randn(members, *given.mean.shape, device=self.device)
+    def white_members(self, given: Regression, members: int, noise: Tensor | None = None) -> Tensor:
+        if noise is None:
+            noise = torch.randn(members, *given.mean.shape, device=self.device)
 
         def velocity(x: Tensor, angle: float) -> Tensor:
             raw = self.velocity(x, x.new_full((1, 1, 1, 1), angle), given)
@@ -103,9 +105,9 @@ class CDDPM(UNetRegression):
 
         return multistep(velocity, noise, self.hparams["steps"])
 
-    def draw(self, inputs: Tensor, members: int) -> Tensor:
+    def draw(self, inputs: Tensor, members: int, noise: Tensor | None = None) -> Tensor:
         given = self.regression(inputs)
-        errors = self.transform.filter(self.white_members(given, members), self.gains)
+        errors = self.transform.filter(self.white_members(given, members, noise), self.gains)
         return given.mean + self.std * (self.size_exponent * given.log_size).exp() * errors
 
     def relative_errors(self, pairs: Pairs, given: Regression) -> Tensor:

@@ -35,6 +35,7 @@ class RetrievalModel(Model):
     scores: pd.DataFrame  # of the last `Trainer.test`
     summary: PairSummary
     members = 1
+    takes_noise = False  # whether `draw` takes its white noise third, in the shape of its result
 
     mean: Tensor
     std: Tensor
@@ -82,10 +83,15 @@ class RetrievalModel(Model):
 
     @torch.no_grad()
     @exact_float32()
-    def forward(self, inputs: Tensor, members: int | None = None) -> Tensor:
+    def forward(
+        self, inputs: Tensor, members: int | None = None, noise: Tensor | None = None
+    ) -> Tensor:
         members = members or self.members
         size = PIXELS_PER_CALL[inputs.device.type] // (members * inputs[0, 0].numel())
-        drawn = torch.cat([self.draw(part, members) for part in inputs.split(max(1, size))], 1)
+        given = [inputs.split(max(1, size))] + (
+            [] if noise is None else [noise.split(max(1, size), 1)]
+        )
+        drawn = torch.cat([self.draw(x, members, *own) for x, *own in zip(*given, strict=True)], 1)
         return self.keep_known(self.bounded(drawn), inputs)
 
     def bounded(self, members: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ FEW_SAMPLES = 200
 
 
 class UNetRegression(RetrievalModel):
-    """Predicts the departure from a first guess: the mean field, or the smoothly filled input."""
+    """Predicts the departure from a first guess: the mean field, or the interpolated input."""
 
     name = "unet"
     outputs_per_target = 1
@@ -55,6 +55,8 @@ class UNetRegression(RetrievalModel):
             self.std = (
                 self.std**2 - self.first_guess.var((1, 2), correction=0, keepdim=True)
             ).clamp(min=1e-12) ** 0.5
+        if summary.coarse:  # nor is what interpolation explains
+            self.std = torch.tensor(summary.coarse["error"])[:, None, None]
 
     def own_optimizer(self) -> torch.optim.Optimizer:
         return Muon(self, self.hparams["learning_rate"], self.hparams["weight_decay"])
@@ -71,7 +73,7 @@ class UNetRegression(RetrievalModel):
 
     def guess(self, features: Tensor) -> Tensor:
         scaling, targets = self.conditioning, slice(self.channels)
-        if self.summary.fills_gaps:
+        if self.summary.is_gridded:
             return features[:, targets] * scaling.std[targets] + scaling.mean[targets]
         return self.first_guess
 

@@ -1,6 +1,7 @@
-"""Run a retrieval model on images, on paired samples or on fields with holes."""
+"""Run a retrieval model on images, on paired samples, on fields with holes or on coarse ones."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -12,6 +13,7 @@ from isotach.data.calendars import record_times
 from isotach.data.ensembles import summarized
 from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Layout
+from isotach.data.pairs.downscaling import CoarseInputs, coarse_record, require_spacing, static_maps
 from isotach.data.pairs.patches import fields_summary
 from isotach.data.pairs.samples import Samples
 from isotach.data.pairs.summary import COORDINATES
@@ -23,11 +25,14 @@ from isotach.data.typhoon.images import INFRARED
 from isotach.data.typhoon.pairing import Pairing
 from isotach.errors import InputError, listing, require_count
 from isotach.geo.grid import Grid
+from isotach.geo.upsampling import Upsampling, points_under
+from isotach.memory import require_memory
 from isotach.paths import Source
 from isotach.progress import say, tracked
 from isotach.report.retrieval_maps import estimates_report
 from isotach.retrieval.filling import fill_field
 from isotach.retrieval.model import RetrievalModel
+from isotach.retrieval.tiling import downscale
 from isotach.workflows.run_folder import RunFolder
 
 
@@ -53,7 +58,7 @@ def write_estimates(
     model.set_sampling(members, steps)
     if thin is not None:
         require_count("thin", thin)
-        if model.members < 2 or model.summary.fills_gaps:
+        if model.members < 2 or model.summary.is_gridded:
             raise InputError(
                 "Observations need the spread of a retrieval's ensemble, as cddpm has."
             )
@@ -87,6 +92,8 @@ def _parts(
 ) -> tuple[str, Iterator[xr.Dataset]]:
     if model.summary.fills_gaps:
         return "time", _filled(model, open_fields(input))
+    if model.summary.coarse:
+        return "time", _downscaled(model, input)
     fields = _from_images(model, input, center) if is_archive(input) else open_fields(input)
     return "sample", _retrieved(model, fields)
 
@@ -152,11 +159,30 @@ def _filled(model: RetrievalModel, fields: xr.Dataset) -> Iterator[xr.Dataset]:
         yield _summarized(model, members, SIMULATED in fields.attrs)
 
 
+def _downscaled(model: RetrievalModel, input: Source | xr.Dataset) -> Iterator[xr.Dataset]:
+    trained = fields_summary(model.summary)
+    record, maps = coarse_record(input, trained.layout, trained), trained.state.static
+    require_spacing(coarse := record.layout.grid, model.summary)
+    fine = points_under(coarse, trained.layout.grid, extended=not maps)
+    static = static_maps(maps, fine)
+    if maps:
+        static = static.flatten(1)[:, trained.layout.grid.nearest(*fine.points())]
+    shown = CoarseInputs(Upsampling(coarse, fine), static.reshape(len(maps), *fine.shape))
+    needed = 24 * model.members * model.channels * fine.size
+    require_memory("Downscaling", needed, "Lower members, or give a smaller domain.", model.device)
+    layout = replace(trained.layout, grid=fine)
+    for time in tracked(range(len(record.times)), "Downscaling"):
+        values = downscale(model, record[np.array([time])][0], shown, fine).cpu().numpy()
+        members = layout.to_dataset(values, "member", np.arange(len(values)))
+        members = members.expand_dims(time=record.fields.time.values[[time]])
+        yield _summarized(model, members, SIMULATED in record.fields.attrs)
+
+
 def _summarized(model: RetrievalModel, members: xr.Dataset, simulated: bool) -> xr.Dataset:
     result, targets = members.copy(), model.summary.targets
     if model.summary.wind:
         east, north = (targets[k] for k in model.summary.wind)
-        names = (c.variable if model.summary.fills_gaps else c.label for c in (east, north))
+        names = (c.variable if model.summary.is_gridded else c.label for c in (east, north))
         speed = xr.apply_ufunc(np.hypot, *(members[name] for name in names))
         result["wind_speed"] = speed.dims, speed.values, {"units": east.units}
         result.wind_speed.attrs["standard_name"] = "wind_speed"

@@ -103,9 +103,12 @@ class PatchesDataModule(PairsBase):
         require_count("data.patches", patches)
         self.source, self.patch, self.patches = source, patch, patches
 
+    def unconformed(self) -> FieldsDataModule:
+        return self.source
+
     @cached_property
     def fields(self) -> FieldsDataModule:
-        fields = self.source
+        fields = self.unconformed()
         if self.trained_on is not None:
             if self.trained_on.experiment != self.experiment:
                 raise InputError(f"This model is for experiment={self.trained_on.experiment}.")

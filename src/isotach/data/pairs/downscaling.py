@@ -1,0 +1,213 @@
+"""Pairs for downscaling: patches of fine fields, and the coarse fields interpolated to them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
+from isotach.data.grids.source import open_domain
+from isotach.data.layout import Channel, Layout
+from isotach.data.pairs.patches import Patches, PatchesDataModule, cut
+from isotach.data.pairs.samples import PairSet
+from isotach.data.pairs.summary import PairSummary
+from isotach.data.record import Record
+from isotach.data.summary import DataSummary
+from isotach.data.times import span_text
+from isotach.data.translation import in_terms_of
+from isotach.errors import InputError, require_count
+from isotach.geo.grid import Grid
+from isotach.geo.upsampling import Upsampling, coarsened
+from isotach.paths import Source
+
+OFFSETS = "row in the coarse cell", "column in the coarse cell"
+LEAST_RATIO = 1.2  # of the coarse spacing to the fine
+
+
+@dataclass(frozen=True)
+class CoarseInputs:
+    """What a network is shown on a patch of the fine grid."""
+
+    upsampling: Upsampling
+    static: Tensor  # (map, lat, lon)
+
+    def __call__(self, coarse: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
+        """The bicubic fields, the bilinear ones less those, the offsets and the static maps."""
+        cubic, linear = (self.upsampling(coarse, rows, columns, k) for k in ("bicubic", "bilinear"))
+        static = cut(self.static.expand(len(rows), -1, -1, -1), rows, columns)
+        return torch.cat([cubic, linear - cubic, self.upsampling.offsets(rows, columns), static], 1)
+
+    @staticmethod
+    def further_channels(targets: Sequence[Channel], static: Sequence[str]) -> list[Channel]:
+        names = *(f"bilinear less bicubic {x.label}" for x in targets), *OFFSETS, *static
+        return [Channel(name, None, name) for name in names]
+
+
+def static_maps(maps: Mapping[str, Tensor], grid: Grid) -> Tensor:
+    return torch.stack(list(maps.values())) if maps else torch.zeros(0, *grid.shape)
+
+
+def coarse_record(
+    source: Source | xr.Dataset, fine: Layout, trained_on: DataSummary | None = None
+) -> Record:
+    """The channels of `fine` under any names and units, on the source's own grid."""
+    fields = in_terms_of(fine, open_domain(source))
+    layout = replace(fine, grid=Layout.of(fields, fine.variables).grid)
+    return Record(layout.align(fields)[0], layout, trained_on)
+
+
+def require_spacing(coarse: Grid, trained: PairSummary) -> None:
+    if not np.allclose(coarse.spacing, wanted := trained.coarse["spacing"], 0.02):
+        ours, theirs = ("{:.3g}°×{:.3g}°".format(*x) for x in (wanted, coarse.spacing))
+        raise InputError(f"The model takes coarse fields of {ours}, and these have {theirs}.")
+
+
+class CoarsePatches(Patches):
+    def __init__(self, data: "DownscalingDataModule", period: str) -> None:
+        super().__init__(data.fields.record, data.periods[period], *data.sampling(period))
+        self.coarse, self.factor, self.shown = data.coarse_record, data.own_factor, data.shown
+
+    def inputs(
+        self, fields: Tensor, time: np.ndarray, rows: np.ndarray, columns: np.ndarray, draws: Tensor
+    ) -> Tensor:
+        if self.coarse is None:
+            return self.shown(avg_pool2d(fields, self.factor or 1), rows, columns)
+        return self.shown(self.coarse[self.coarse.find(self.record.times[time])], rows, columns)
+
+
+class WholeBlocks(FieldsDataModule):
+    """Without the last rows and columns, if they fill no block of `factor` × `factor` points."""
+
+    factor = 1
+
+    def open(self) -> xr.Dataset:
+        fields = super().open()
+        if min(sizes := [fields.sizes.get(k, 0) for k in ("lat", "lon")]) < 2 * self.factor:
+            raise InputError(f"data.factor={self.factor} leaves under 2×2 cells of {sizes} points.")
+        rows, columns = (slice(size - size % self.factor) for size in sizes)
+        return fields.isel(lat=rows, lon=columns)
+
+
+class DownscalingDataModule(PatchesDataModule):
+    """For the settings that are not listed here, see its parent and `FieldsDataModule`.
+
+    Args:
+        path: The fine fields, and any static maps.
+        coarse: The same variables on a coarser grid. Times that it lacks are left out.
+        factor: Or, the coarse fields are the means of so many by so many fine points.
+    """
+
+    experiment, job = "downscaling", "downscaling"
+
+    def __init__(
+        self,
+        path: Source | xr.Dataset | None = None,
+        *,
+        coarse: Source | xr.Dataset | None = None,
+        factor: int | None = None,
+        patch: int = 64,
+        patches: int = 256,
+        batch_size: int | None = None,
+        epoch_batches: int = 100,
+        memory_gb: float = 2.0,
+        workers: int | None = None,
+        prefetch: int | None = None,
+        pin_memory: bool | None = None,
+        **fields: Any,
+    ) -> None:
+        if factor is not None:
+            require_count("data.factor", factor, least=2)
+            if coarse is not None:
+                raise InputError("Give data.coarse or data.factor, not both.")
+        loading: Any = {"workers": workers, "prefetch": prefetch, "pin_memory": pin_memory}
+        source = WholeBlocks(path, memory_gb=memory_gb, **fields)
+        super().__init__(source, patch, patches, batch_size, epoch_batches, **loading)
+        self.coarse, self.factor = coarse, factor
+
+    @property
+    def own_factor(self) -> int | None:
+        """A trained model brings its own."""
+        if self.coarse is not None:
+            return None
+        if factor := self.factor or (self.trained_on and self.trained_on.coarse.get("factor")):
+            return factor
+        raise InputError("Give the coarse fields as data.coarse=FILE, or make them: data.factor=4.")
+
+    def unconformed(self) -> FieldsDataModule:
+        source: Any = self.source.unread()
+        source.factor = self.own_factor or 1
+        return source
+
+    @property
+    def sources(self) -> list[Any]:
+        return [*super().sources, self.coarse]
+
+    @property
+    def in_memory(self) -> bool:
+        coarse = self.coarse_record
+        return super().in_memory and (coarse is None or coarse.in_memory is not None)
+
+    @cached_property
+    def coarse_record(self) -> Record | None:
+        if self.coarse is None:
+            return None
+        record = coarse_record(self.coarse, self.fields.layout)
+        record.scan(self.source.memory_gb * 2**30)
+        record.require_whole(self.job)
+        return record
+
+    @cached_property
+    def coarse_grid(self) -> Grid:
+        record, fine = self.coarse_record, self.fields.grid
+        grid = coarsened(fine, self.own_factor or 1) if record is None else record.layout.grid
+        if max(np.divide(grid.spacing, fine.spacing)) < LEAST_RATIO:
+            raise InputError(f"data.coarse ({grid}) is no coarser than data.path ({fine}).")
+        if self.trained_on is not None and not self.fine_tunes:
+            require_spacing(grid, self.trained_on)
+        return grid
+
+    @cached_property
+    def shown(self) -> CoarseInputs:
+        fine = self.fields.grid
+        static = static_maps(self.fields.state.static, fine)
+        return CoarseInputs(Upsampling(self.coarse_grid, fine), static)
+
+    @cached_property
+    def periods(self) -> dict[str, np.ndarray]:
+        """Positions in the fine record of the times that both records have."""
+        if (coarse := self.coarse_record) is None:
+            return self.fields.periods
+        return {
+            name: index[coarse.find(self.fields.times(name)) >= 0]
+            for name, index in self.fields.periods.items()
+        }
+
+    def pairs(self, period: str) -> PairSet:
+        if not len(self.periods[period]) and self.coarse_record is not None:
+            raise InputError(
+                f"data.coarse ({span_text(self.coarse_record.times)}) has no time of the "
+                f"{PERIOD_NAMES[period]} period ({span_text(self.fields.times(period))})."
+            )
+        return CoarsePatches(self, period)
+
+    @cached_property
+    def summary(self) -> PairSummary:
+        for period in PERIOD_NAMES:
+            self.pairs(period)  # so that an empty one fails before training
+        targets, train = self.fields.layout.channels, self.pairs("train")
+        train.fresh = False  # type: ignore[attr-defined]
+        squares = [(x.targets - x.inputs[:, : len(targets)]).square() for x in train.blocks(256)]
+        coarse = {"spacing": list(self.coarse_grid.spacing), "factor": self.own_factor}
+        coarse["error"] = torch.cat(squares).mean((0, 2, 3)).sqrt().clamp(min=1e-15).tolist()
+        further = CoarseInputs.further_channels(targets, list(self.fields.state.static))
+        return self.summarized(further, coarse=coarse)
+
+    def describe(self) -> dict[str, str]:
+        made = f", as means of {self.own_factor}×{self.own_factor} points" * bool(self.own_factor)
+        return super().describe() | {"Coarse grid": f"{self.coarse_grid}{made}"}
