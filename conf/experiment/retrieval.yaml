@@ -10,6 +10,7 @@ ckpt: ??? # for evaluate
 period: test # val, for tuning
 cases: null # score only so many samples, evenly spaced
 perceptual: true # FID and LPIPS, whose weights come from Hugging Face
+thresholds: null # for Brier and fractions skill: {rain:[3,100]}; null follows a target that ends at zero
 members: null # to evaluate with other than the checkpoint's
 steps: null
 trainer:

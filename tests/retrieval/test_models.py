@@ -155,3 +155,20 @@ def test_cyclone_winds_turn_the_right_way_in_both_hemispheres(real_data, tmp_pat
     truth, winds = isotach.open_fields(path), estimate(isotach.load(tmp_path), path)
     for name in ("u10", "v10"):
         assert xr.corr(winds[name], truth[name], ["y", "x"])[truth.center_lat < 0].min() > 0.7
+
+
+def test_rain_is_scored_at_thresholds_and_a_constant_has_no_spectrum(tmp_path):
+    storms = small_storms()[["infrared"]]
+    storms = storms.assign(rain=(250 - storms.infrared).clip(0).drop_attrs(deep=False))
+    storms.assign_coords(
+        lon=storms.lon + xr.DataArray(np.arange(storms.sizes["sample"]) % 9, dims="sample")
+    ).to_netcdf(tmp_path / "rain.nc")
+    job = "train", "experiment=retrieval", f"data.path={tmp_path}/rain.nc", "perceptual=false"
+    with pytest.raises(SystemExit, match="variable for thresholds"):
+        run(*job, "thresholds={snow:1}", f"out={tmp_path}/m")
+    run(*job, *SMALL_RETRIEVAL["unet"], "data.epoch_batches=15", f"out={tmp_path}/m")
+    scores = pd.read_csv(tmp_path / "m/scores.csv")
+    assert np.isfinite(scores.value).all() and not scores.duplicated(KEYS).any()
+    assert set(scores.query("metric == 'spectrum_factor'").model) == {"unet"}
+    skill = scores.query("metric == 'fss'").pivot(index="event", columns="model", values="value")
+    assert len(skill) == 3 and (skill.unet > skill.climatology).all()

@@ -5,26 +5,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from isotach.data.grids.coordinates import points_in
 from isotach.data.layout import Layout
 from isotach.data.state import Constraints, State
 from isotach.data.times import HOUR
-from isotach.errors import InputError, require_choice, require_mapping
+from isotach.errors import InputError, require_mapping
 from isotach.geo.filling import fill_holes
 from isotach.geo.grid import Grid
 from isotach.precision import exact_float32
 from isotach.scores.gridded import rank_histogram
-from isotach.scores.score import FIELD_SCORES, Forecasts, Score, squared
+from isotach.scores.rain import BRIER, exceeding
+from isotach.scores.score import FIELD_SCORES, Forecasts, Score
 from isotach.scores.scorer import Scorer
 from isotach.scores.spectra import CosineTransform, zonal_power
+from isotach.scores.thresholds import events_of
 
 TROPIC = 20  # degrees
 OBSERVED = "observed"  # among the models, in the table of spectra
-# Of the members' share above a threshold, against 1 or 0, the squared error is Brier's score.
-BRIER = Score("brier", squared, units="1")
 
 Series = tuple[str, int]  # a model, and a lead in seconds
 
@@ -48,9 +47,8 @@ class Breakdown(nn.Module):
         self.layout, self.labels = layout, state.scored(layout.labels)
         self.constraints = Constraints(state, layout.grid)
         regions = require_mapping("regions", regions, "{alps:[44,48,5,16]}")
-        thresholds = require_mapping("thresholds", thresholds, "{pr:[1,10]}")
         self.regions = dict(regions_of(layout.grid, regions))
-        self.events = list(_events(self.labels, thresholds))
+        self.events = events_of(self.labels, thresholds)
         self.regional, self.brier = Scorer([*FIELD_SCORES, *scores]), Scorer([BRIER])
         self.transform = None if layout.grid.wraps else CosineTransform(layout.grid.shape)
         self.sums: dict[str, dict[Series, tuple[Tensor, int]]] = {"share": {}, "power": {}}
@@ -69,10 +67,7 @@ class Breakdown(nn.Module):
             parts = (x[..., rows, columns] for x in (members, observed, weights, climatology))
             self.regional.add((*series, region), starts, Forecasts(*parts))
         for k, threshold in self.events:
-            outcome = (
-                (observed[:, [k]] > threshold).float().where(observed[:, [k]].isfinite(), torch.nan)
-            )
-            batch = Forecasts((members[:, :, [k]] > threshold).float(), outcome, weights[[k]])
+            batch = exceeding(members[:, :, [k]], observed[:, [k]], weights[[k]], threshold)
             self.brier.add((*series, k, threshold), starts, batch)
         if len(members) > 1:
             known = Forecasts(members, observed, weights)
@@ -140,13 +135,3 @@ def regions_of(
         if not rows.size or not columns.size:
             raise InputError(f"The region {name}, {box}, has no point of the grid ({grid}).")
         yield str(name), (slice(rows[0], rows[-1] + 1), columns.tolist())
-
-
-def _events(labels: list[str | None], thresholds: Mapping[str, Any]) -> Iterator[tuple[int, float]]:
-    for name, given in thresholds.items():
-        require_choice("variable for thresholds", name, list(filter(None, labels)))
-        try:
-            values = np.unique(np.array(given, float)).tolist()
-        except (TypeError, ValueError):
-            raise InputError(f"thresholds needs numbers for {name}, not {given}.") from None
-        yield from ((labels.index(name), value) for value in values)

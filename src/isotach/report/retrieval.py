@@ -1,5 +1,7 @@
 """The report of retrieval models: the paper's Table 1, physical scores and spectra."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -11,6 +13,7 @@ from isotach.report.tables import METRIC_TITLES, pivot, with_units
 from isotach.retrieval.verification import Verification
 
 TABLE_ONE = ["kl", "rmse", "mae", "psnr", "ssim", "fid", "lpips", "mismatch"]
+LOOKS = ["spectrum_factor", "gradient_ratio", "wasserstein"]
 STAGES = {"estimate": "the ensemble mean, or the only estimate", "member": "single members"}
 
 
@@ -43,14 +46,21 @@ def retrieval_report(
             report.tables.append(table)
     report.tables.append(
         pivot(
-            "In the file's units: spectrum and peak of single members, the rest of the ensemble",
+            "In the file's units: errors of the ensemble, and looks and peak of single members",
             _physical(scores, {c.label: c.units for c in verification.summary.targets}),
             ["variable", "model"],
             "score",
+            absent="none",
         )
     )
+    if len(events := scores[scores.event.notna() & (scores.stage == "estimate")]):
+        events = events.assign(
+            variable=events.variable + " " + events.event, score=events.metric.map(METRIC_TITLES)
+        )
+        report.tables.append(pivot("At thresholds", events, ["variable", "model"], "score"))
     add_sample_maps(report, verification)
     report.add_figure("Power spectra, and their ratio to the truth's", _spectra(verification))
+    report.add_figure("The distribution of values, in single members", _distributions(verification))
     if losses is not None:
         report.add_figure("Loss in training", loss_curves(losses))
     return report
@@ -65,10 +75,10 @@ def _physical(scores: pd.DataFrame, units: dict[str, str]) -> pd.DataFrame:
             & scores.metric.isin(METRIC_TITLES)
             & (scores.stage == "estimate")
             & ~scores.units.eq("1")
-            & scores.metric.ne("spread")
+            & ~scores.metric.isin(["spread", *LOOKS])
         ],
         scores[each & (scores.stage == "estimate") & scores.metric.eq("spread_ratio")],
-        scores[each & single & scores.metric.eq("spectrum_factor")],
+        scores[each & single & scores.metric.isin(LOOKS)],
         scores[peak & single].assign(variable="peak wind", metric="mae"),
     ]
     shown = pd.concat(parts)
@@ -78,6 +88,30 @@ def _physical(scores: pd.DataFrame, units: dict[str, str]) -> pd.DataFrame:
         variable=[with_units(name, units[name]) for name in shown.variable],
         score=shown.metric.map(METRIC_TITLES),
     )
+
+
+def _distributions(verification: Verification) -> Figure:
+    targets, ranges = (
+        verification.summary.targets[:MOST_CHANNELS],
+        verification.summary.target_ranges,
+    )
+    # A model's last stage is its member, if it has one.
+    keys = {key[0]: key for key in verification.scorer.series if key[2] == "looks"}
+    shares = {name: verification.terms(*key)["shares"].mean(0) for name, key in keys.items()}
+    colours = {"truth": "black"} | dict(zip(verification.estimators, cycle(COLOURS)))
+    figure, axes = panels(1, len(targets), height=3.2)
+    for k, (channel, panel) in enumerate(zip(targets, axes[0], strict=True)):
+        for name, share in shares.items():
+            edges = np.linspace(ranges.low[k], ranges.high[k], share.shape[1] + 1)[1:-1]
+            above = share[k, :0:-1].cumsum()[::-1]
+            width = 2.5 if name == "truth" else 1.5
+            panel.plot(edges, above, color=colours[name], linewidth=width, label=plain(name))
+        panel.set(
+            xlabel=plain(with_units(channel.label, channel.units)), yscale="log", ylim=(1e-4, 1.2)
+        )
+    axes[0, 0].set_ylabel("share of the area above")
+    axes[0, 0].legend(frameon=False, fontsize=7, loc="lower left", labelspacing=0.2)
+    return figure
 
 
 def _spectra(verification: Verification) -> Figure:

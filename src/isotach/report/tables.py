@@ -31,6 +31,11 @@ METRIC_TITLES = {
     "lpips": "LPIPS",
     "mismatch": "mismatch",
     "spectrum_factor": "spectrum off by",
+    "energy": "energy score",
+    "fss": "FSS",
+    "frequency_bias": "frequency bias",
+    "wasserstein": "values off by",
+    "gradient_ratio": "sharpness",
 }
 
 

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from isotach.data.pairs.samples import Pairs, PairSet
+from isotach.data.pairs.summary import PairSummary
 from isotach.errors import DivergenceError
 from isotach.nn.training import in_bfloat16
 from isotach.precision import exact_float32
 from isotach.retrieval.baselines import Estimator, plain_baselines
+from isotach.scores import rain
 from isotach.scores.images import image_scores
 from isotach.scores.intervals import estimate, score_cells
 from isotach.scores.perceptual import Perception, frechet_distance
@@ -21,6 +23,7 @@ from isotach.scores.score import FIELD_SCORES, SPREAD_RATIO, Forecasts, own_scor
 from isotach.scores.scorer import Scorer
 from isotach.scores.spectra import CosineTransform
 from isotach.scores.table import scores_table
+from isotach.scores.thresholds import events_of
 
 if TYPE_CHECKING:
     from isotach.retrieval.model import RetrievalModel
@@ -41,6 +44,7 @@ class Verification(LightningModule):
         cases: int | None = None,
         perception: Perception | None = None,
         scores: Sequence[Any] | None = None,
+        thresholds: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         first = next(iter(models.values()))
@@ -51,7 +55,13 @@ class Verification(LightningModule):
             self.estimators |= {name: x for name, x in extra.items() if name not in self.estimators}
         self.pairs, self.chosen, self.perception = pairs, pairs.evenly_spaced(cases), perception
         self.transform = CosineTransform(self.summary.shape)
-        self.scorer = Scorer([*FIELD_SCORES, *own_scores(scores)])  # by model, stage and kind
+        self.scorer = Scorer(
+            [*FIELD_SCORES, rain.ENERGY, *own_scores(scores)]
+        )  # by model, stage and kind
+        self.events, self.event_scorer = (
+            events_for(self.summary, thresholds),
+            Scorer(rain.EVENT_SCORES),
+        )
         self.shown = self._longest_storm()
         self.examples: dict[int, dict[str, Tensor]] = {}  # by case: fields by name
 
@@ -69,6 +79,7 @@ class Verification(LightningModule):
         scored, truth = self.unknown(pairs.inputs), pairs.targets
         self._keep(pairs, "truth", "estimate", "spectra", power=self.transform.power(truth))
         self._look(pairs, "truth", "estimate", truth)
+        self._describe(pairs, "truth", "estimate", truth, scored)
         self._show(pairs, {"inputs": pairs.inputs, "truth": truth})
         for name, estimator in self.estimators.items():
             members = estimator(pairs.inputs)
@@ -79,11 +90,29 @@ class Verification(LightningModule):
                 batch = Forecasts(own, truth, pairs.areas * scored)
                 self.scorer.add((name, stage, "physical"), pairs.cases.tolist(), batch)
                 self._score_images(pairs, name, stage, mean := own.mean(0), scored)
+                self._describe(pairs, name, stage, mean, scored)
+                for k, threshold in self.events:
+                    parts = own[:, :, [k]], truth[:, [k]], batch.weights[:, [k]]
+                    event = rain.exceeding(*parts, threshold)
+                    self.event_scorer.add((name, stage, k, threshold), pairs.cases.tolist(), event)
                 power = self.transform.power(members if stage == "member" else mean[None])
                 self._keep(pairs, name, stage, "spectra", power=power.mean(0))
             self._show(pairs, {name: members.mean(0)})
             if len(members) > 1:
                 self._show(pairs, {f"{name} member": members[0], f"{name} spread": members.std(0)})
+
+    def _describe(
+        self, pairs: Pairs, name: str, stage: str, fields: Tensor, scored: Tensor
+    ) -> None:
+        """What a field looks like, whether or not its features are in the right place."""
+        steps = [
+            (fields.diff(dim=dim).square() * scored.narrow(dim, 1, fields.shape[dim] - 1)).mean(
+                (2, 3)
+            )
+            for dim in (2, 3)
+        ]
+        shares = rain.histogram(self.to_unit_range(fields), pairs.areas * scored)
+        self._keep(pairs, name, stage, "looks", gradient=steps[0] + steps[1], shares=shares)
 
     def _score_images(
         self, pairs: Pairs, name: str, stage: str, fields: Tensor, scored: Tensor
@@ -160,13 +189,28 @@ class Verification(LightningModule):
             self.terms(*key, "spectra")["power"] @ bands
             for key in ((name, stage), ("truth", "estimate"))
         )
-        yield from scaled("spectrum_factor", _worst_factor, power, true_power)
+        factors = scaled("spectrum_factor", _worst_factor, power, true_power)
+        yield from (row for row in factors if np.isfinite(row["value"]))
         physical = self.terms(name, stage, "physical")
         units = ["unscaled" if c.units == "1" else c.units for c in targets]
         labels = [c.label for c in targets]
         yield from self.scorer.rows((name, stage, "physical"), labels, units, groups=groups)
+        spans = np.subtract(self.summary.target_ranges.high, self.summary.target_ranges.low)
+        looks, true = (self.terms(*key, "looks") for key in ((name, stage), ("truth", "estimate")))
+        yield from scaled("gradient_ratio", _ratio, looks["gradient"], true["gradient"])
+        distances = estimate(rain.wasserstein, looks["shares"], true["shares"], groups=groups)
+        for label, unit, figure in zip(labels, units, (distances * spans).T, strict=True):
+            yield _row(label, "wasserstein", unit, figure)
+        for k, threshold in self.events:
+            rows = self.event_scorer.rows(
+                (name, stage, k, threshold),
+                [labels[k]],
+                ["1"],
+                groups=groups,
+                event=f"above {threshold:g}",
+            )
+            yield from (row for row in rows if np.isfinite(row["value"]))  # it may never happen
         if "crps" in physical:
-            spans = np.subtract(self.summary.target_ranges.high, self.summary.target_ranges.low)
             yield from scaled("crps", np.positive, physical["crps"] / spans)
             terms = (physical[term] for term in SPREAD_RATIO.terms)
             yield list(scaled("spread_ratio", SPREAD_RATIO.formula, *terms))[-1]
@@ -175,12 +219,30 @@ class Verification(LightningModule):
             yield _row(None, metric, targets[self.summary.wind[0]].units, figure)
 
 
+def events_for(
+    summary: PairSummary, thresholds: Mapping[str, Any] | None
+) -> list[tuple[int, float]]:
+    """By default, a target that ends at zero has a tenth of its mean, its mean, and thrice that."""
+    if thresholds is None:
+        means = summary.target_ranges.mean
+        at_zero = [
+            k for k, low in enumerate(summary.bounds[0] if summary.bounds else ()) if low == 0
+        ]
+        return [(k, float(f"{x * means[k]:.1g}")) for k in at_zero if means[k] for x in (0.1, 1, 3)]
+    return events_of([channel.label for channel in summary.targets], thresholds)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return above / np.maximum(below, 1e-300)
+
+
 def _row(label: str | None, metric: str, units: str, figure: np.ndarray) -> dict[str, Any]:
     names = {"variable": label, "metric": metric, "units": units}
     return names | score_cells(figure)
 
 
 def _worst_factor(power: np.ndarray, true_power: np.ndarray) -> np.ndarray:
-    """The factor by which the power is off in the worst band."""
+    """The factor by which the power is off in the worst band. A constant field has none."""
     floor = 1e-12 * true_power.max(-1, keepdims=True) + 1e-300
-    return np.exp(abs(np.log((power + floor) / (true_power + floor))).max(-1))
+    factor = np.exp(abs(np.log((power + floor) / (true_power + floor))).max(-1))
+    return np.where((power > floor).any(-1), factor, np.nan)

@@ -81,7 +81,7 @@ class Scorer:
         A variable whose label is None is not scored. `groups` is as for `estimate`.
         """
         for score, terms in self.applicable(self.stacked(series, cases)):
-            with np.errstate(invalid="ignore"):  # a variable may have no observations
+            with np.errstate(invalid="ignore", divide="ignore"):  # there may be no observations
                 estimates = estimate(score.formula, *terms, groups=groups).T
             for label, unit, estimated in zip(labels, units, estimates, strict=True):
                 if label is not None:

@@ -12,9 +12,9 @@ Best = str | float | None  # "lowest", "highest", the ideal value, or None if it
 BEST: dict[str, Best] = {
     **dict.fromkeys(("rmse", "mae", "crps", "withheld_rmse", "withheld_crps"), "lowest"),
     **dict.fromkeys(("brier", "innovation_rms", "peak_wind_error", "spectrum_factor"), "lowest"),
-    **dict.fromkeys(("kl", "mismatch", "lpips", "fid"), "lowest"),
-    **dict.fromkeys(("acc", "bss", "psnr", "ssim"), "highest"),
-    **dict.fromkeys(("spread_ratio", "innovation_ratio"), 1.0),
+    **dict.fromkeys(("kl", "mismatch", "lpips", "fid", "energy", "wasserstein"), "lowest"),
+    **dict.fromkeys(("acc", "bss", "psnr", "ssim", "fss"), "highest"),
+    **dict.fromkeys(("spread_ratio", "innovation_ratio", "frequency_bias", "gradient_ratio"), 1.0),
     **dict.fromkeys(("innovation_mean", "peak_wind_bias"), 0.0),
     "spread": None,
 }

@@ -1,6 +1,6 @@
 """Train a retrieval model, and score one or several."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from isotach.paths import Source, find_files
 from isotach.report.retrieval import retrieval_report
 from isotach.retrieval.cddpm import CDDPM
 from isotach.retrieval.model import RetrievalModel
-from isotach.retrieval.verification import Verification
+from isotach.retrieval.verification import Verification, events_for
 from isotach.runs import checkpoint
 from isotach.runs.building import Builder, Start, model_to_train
 from isotach.runs.resuming import fit
@@ -37,12 +37,14 @@ def train_retrieval(
     cases: int | None = None,
     perceptual: bool = True,
     scores: Sequence[Any] | None = None,
+    thresholds: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Fit `model(data.summary)` or fine-tune `init`, save it, and return its scores on `period`."""
-    scoring = _Scoring(trainer, period, cases, perceptual, own_scores(scores), seed)
+    scoring = _Scoring(trainer, period, cases, perceptual, own_scores(scores), thresholds, seed)
     run.keep(data, init)
     module, data = model_to_train(RetrievalModel, model, data, init, model_class, period)
+    events_for(module.summary, thresholds)
     run.start(data.describe(), data.fingerprints(period, cases), results=["model.ckpt"])
     fit(module, trainer, run, module.name, datamodule=data)
     run.write_model(module.eval())
@@ -60,12 +62,13 @@ def evaluate_retrieval(
     cases: int | None = None,
     perceptual: bool = True,
     scores: Sequence[Any] | None = None,
+    thresholds: Mapping[str, Any] | None = None,
     members: int | None = None,
     steps: int | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Score checkpoints side by side, on samples that none of them was fitted on."""
-    scoring = _Scoring(trainer, period, cases, perceptual, own_scores(scores), seed)
+    scoring = _Scoring(trainer, period, cases, perceptual, own_scores(scores), thresholds, seed)
     run.keep(data, ckpt)
     models: dict[str, RetrievalModel] = {}
     for file in find_files(ckpt):
@@ -77,6 +80,7 @@ def evaluate_retrieval(
         models[next((name for name in names if name not in models), names[-1])] = model
     data = data.conformed_to(next(iter(models.values())).summary)
     data.require_unseen(period)
+    events_for(model.summary, thresholds)
     run.start(data.describe(), data.fingerprints(period, cases))
     return scoring(models, data, run)
 
@@ -111,6 +115,7 @@ class _Scoring:
     cases: int | None
     perceptual: bool
     scores: Sequence[Score]
+    thresholds: Mapping[str, Any] | None
     seed: int
 
     def __post_init__(self) -> None:
@@ -124,14 +129,16 @@ class _Scoring:
             return pd.DataFrame()
         perception, unperceived = _perception(self.perceptual)
         verification = Verification(
-            models, data.pairs(self.period), self.cases, perception, self.scores
+            models, data.pairs(self.period), self.cases, perception, self.scores, self.thresholds
         )
         torch.manual_seed(self.seed)
         with quiet_trainer(scoring_options(self.trainer), "Scoring") as trainer:
             trainer.test(verification, verbose=False)
         scores, summary = run.write_scores(verification.scores()), verification.summary
         facts = data.describe() | {"Scored": f"{len(verification.chosen)} samples"}
-        title = f"Retrieval, {PERIOD_NAMES[self.period]} samples"
+        title = (
+            f"{data.experiment.replace('_', ' ').capitalize()}, {PERIOD_NAMES[self.period]} samples"
+        )
         title += ", leaky split" * (summary.split.get("by") == "frame")
         simulated, losses = data.simulated or summary.simulated, run.losses()
         run.finish(
