@@ -18,7 +18,7 @@ PASSES = 3.6  # through the training period, times the root of its length; fitte
 FEWEST_BATCHES = 1000
 # Multiplications in all of training's forward passes. The CPU's take about 25 minutes on two
 # cores that have bfloat16.
-BUDGET = {"cpu": 8.5e13, "cuda": 1e16}
+BUDGET = {"cpu": 6.7e13, "cuda": 1e16}
 
 
 def training_times(summary: DataSummary) -> int:
