@@ -16,6 +16,7 @@ from isotach.forecast.breakdown import Breakdown
 from isotach.forecast.converted import on_data
 from isotach.forecast.network import NetworkForecaster
 from isotach.forecast.stored import StoredForecast
+from isotach.forecast.training import FEWEST_CASES
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
 from isotach.forecast.verification import BASELINES, TABLES, Verification, members_of
@@ -76,7 +77,8 @@ def fit_forecast(
     data.device = device_for(trainer)
     for period in ("train", "val"):
         data.windows(period, getattr(model, "shortest_window", model.window))
-    at_once = data.batch_size + 2 * (model.window - model.history)  # steps of one case
+    rollouts = 2 * min(FEWEST_CASES, data.batch_size)  # of two members for each case
+    at_once = data.batch_size + rollouts * (model.window - model.history)  # steps of one case
     values = VALUES_PER_POINT * at_once + 4 * model.channels * model.window * data.batch_size
     needed = 4 * values * data.grid.size
     require_memory("Training", needed, "Lower data.batch_size, or cut a data.box.", data.device)
