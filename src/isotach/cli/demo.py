@@ -1,5 +1,6 @@
 """Each family, the filter and the chain, on simulated data."""
 
+import json
 from datetime import datetime
 from pathlib import Path
 
@@ -64,5 +65,10 @@ def demo(settings: list[str]) -> None:
         )
     links = {title: f"{job}/report.html" for job, (title, *_) in JOBS.items()}
     links["The forecasters' site"] = "warnings/site/index.html"
-    write_text(index, Report(TITLE, True, {}, links=links).html())
+    records = {
+        title: json.loads((out / job / "provenance.json").read_bytes())
+        for job, (title, *_) in JOBS.items()
+    }
+    answers = {title: " ".join(x.get("answer", [])[1:]) for title, x in records.items()}
+    write_text(index, Report(TITLE, True, answers, links=links).html())
     print(f"\nAll reports: {out.resolve() / 'index.html'}")

@@ -32,7 +32,7 @@ def chain_report(scores: pd.DataFrame, facts: dict[str, str], site: str, simulat
                 "lead",
             )
         )
-    if len(skill := skill[skill.model != "climatology"].sort_values("event", kind="stable")):
+    if len(skill := skill.sort_values("event", kind="stable")):
         table = pivot(
             "Brier skill at the stations",
             skill.assign(event=skill.variable),

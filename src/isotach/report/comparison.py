@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from isotach.report.curves import COLOURS, WIDTH, panels, plain
 from isotach.report.page import SIMULATED_LABEL, Cell, Report, Table
 from isotach.report.tables import METRIC_TITLES, as_csv, interval_text, number
+from isotach.scores.comparison import SIGNIFICANT
 from isotach.scores.table import BEST
 
-SIGNIFICANT = 0.05
 MOST_ROWS, MOST_CURVES = 30, 12
 LEGEND = (
     "The best in each column is bold. * marks a lead over the runner-up that is significant at "

@@ -40,15 +40,9 @@ def maptyping_report(
     for age, own in scores[skill].groupby("lead_hours"):
         title = f"Brier skill with reports that are {age:g} h older than the field"
         report.tables.append(pivot(title, own, ["model"], "event"))
-    report.tables.append(
-        pivot(
-            "Brier score",
-            scores[alone & (scores.metric == "brier")],
-            ["model"],
-            "event",
-            in_terminal=False,
-        )
-    )
+    if scorable:
+        errors = scores[alone & (scores.metric == "brier") & scores.event.isin(scores.event[skill])]
+        report.tables.append(pivot("Brier score", errors, ["model"], "event", in_terminal=False))
     report.tables.append(_flag_table(flags.assign(event=flags.event.map(titles))))
     if scorable:
         report.add_figure("Reliability and ROC", _curves(verification, scorable))

@@ -20,7 +20,7 @@ TEMPLATES = jinja2.Environment(
 @dataclass(frozen=True)
 class Cell:
     text: str
-    interval: str = ""
+    interval: str = ""  # or any small print
     best: bool = False
 
 
@@ -43,6 +43,8 @@ class Report:
     tables: list[Table] = field(default_factory=list)
     figures: list[tuple[str, str, str]] = field(default_factory=list)  # caption, format, base64
     alerts: list[str] = field(default_factory=list)  # shown before all else
+    answer: list[str] = field(default_factory=list)  # the opening sentences; tables are then folded
+    files: list[str] = field(default_factory=list)  # beside the page
     resampling: str = "a block bootstrap over time"
 
     def labelled(self, title: str) -> str:

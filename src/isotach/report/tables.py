@@ -58,12 +58,11 @@ def pivot(
     in_terminal: bool = True,
     own: Mapping[str, Best] = {},
 ) -> Table:
-    """One line for each value of `rows`. Lines that share any variable compete."""
+    """One line for each value of `rows`. Lines of one variable and one stage compete."""
     scores = scores.reset_index(drop=True)
     shortfall = shortfalls(scores.metric, scores.value, own)
-    best = shortfall == shortfall.groupby([scores.variable.map(str), scores[column]]).transform(
-        "min"
-    )
+    contest = [scores.variable.map(str), scores[column], *[scores.stage] * ("stage" in rows)]
+    best = shortfall == shortfall.groupby(contest).transform("min")
     header = header or list(scores[column].unique())
     lines = []
     for labels, line in scores.assign(best=best).groupby(rows, sort=False):
@@ -71,7 +70,9 @@ def pivot(
             score[column]: Cell(number(score["value"]), interval_text(score), score["best"])
             for score in line.to_dict("records")
         }
-        lines.append([*map(Cell, map(str, labels)), *(cells.get(k, Cell(absent)) for k in header)])
+        marks = ["baseline" * bool(name == "model" and line.baseline.all()) for name in rows]
+        names = map(Cell, map(str, labels), marks)
+        lines.append([*names, *(cells.get(k, Cell(absent)) for k in header)])
     return Table(title, [*rows, *header], lines, len(rows), in_terminal)
 
 

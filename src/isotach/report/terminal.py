@@ -29,5 +29,5 @@ def print_tables(report: Report) -> None:
             console.print(f"\n{report.labelled(table.title)}", style="bold")
             console.print(shown)
     console.print()
-    for note in report.notes:
+    for note in (*report.notes, *report.answer):
         console.print(note)

@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from isotach.scores.intervals import RESAMPLES
 from isotach.scores.table import Best, shortfalls
 
+SIGNIFICANT = 0.05
 SCORE = ["variable", "metric", "stage", "lead_hours", "event", "units"]
 ENTRY = ["baseline", "model", "group"]  # a line of the table; group numbers its settings
 ANALYSIS_METRICS = ("rmse", "crps", "spread_ratio", "withheld_rmse")
@@ -63,9 +64,13 @@ def ranked(
     for _, pair in leaders.groupby("column"):
         draws = [_draws(sources.get_group(k), resamples, own) for k in pair.index]
         if len(pair) == 2 and np.isfinite(draws).all():
-            behind = (draws[0] >= draws[1]).sum()
-            pooled.loc[pair.index[0], "p_value"] = min(1, 2 * (behind + 1) / (len(draws[0]) + 1))
+            pooled.loc[pair.index[0], "p_value"] = p_value(*draws)
     return pooled.sort_values(["baseline", "group"], kind="stable", ignore_index=True)
+
+
+def p_value(leader: np.ndarray, runner_up: np.ndarray) -> float:
+    """Two-sided, from the paired resamples of two shortfalls."""
+    return min(1, 2 * (int((leader >= runner_up).sum()) + 1) / (len(leader) + 1))
 
 
 def _without_repeated_baselines(pooled: pd.DataFrame) -> pd.DataFrame:

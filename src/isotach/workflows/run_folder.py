@@ -10,8 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from isotach.data.simulated.atmosphere import SIMULATED
+from isotach.errors import without_secrets
 from isotach.files import write_text, written_whole
 from isotach.nn.model import Model
+from isotach.report.answer import answer, baselines_explained
 from isotach.report.page import Report
 from isotach.report.tables import as_csv, own_score_tables
 from isotach.report.terminal import print_tables
@@ -42,6 +44,8 @@ class RunFolder(Run):
         ):
             np.save(file, np.array(scores.resamples.tolist(), np.float32))
         self.write_table("scores.csv", self.scores)
+        names = (Path(without_secrets(pattern)).name for pattern in self.inputs)
+        self.claim.record["answer"] = answer(scores, list(dict.fromkeys(names)))
         return self.scores
 
     def write_fields(self, name: str, fields: xr.Dataset, *, simulated: bool) -> None:
@@ -96,6 +100,16 @@ class RunFolder(Run):
     def finish(self, report: Report) -> None:
         if self.scores is not None:
             report.tables += own_score_tables(self.scores, self.claim.record["metrics"])
+            report.answer = self.claim.record["answer"]
+            if baselines := baselines_explained(self.scores):
+                report.facts = report.facts | {"Baselines": baselines}
+        if (seed := self.claim.record.get("seed")) is not None:
+            report.facts = report.facts | {"Seed": str(seed)}
+        report.files = [
+            x
+            for x in self.claim.record["files"]
+            if "/" not in x and x != "report.html" and (self.path / x).exists()
+        ]
         self.write_text("report.html", report.html())
         if self.tracker:
             self.tracker.add_results(self.scores, report)
