@@ -16,6 +16,7 @@ from isotach.forecast.replay import KEPT, Replay
 from isotach.forecast.sizing import Size
 from isotach.forecast.spread_reward import RESPONSE, WANTED, SpreadReward
 from isotach.forecast.unet import UNetForecaster
+from isotach.nn.dropout import PairedDropout, pairs
 from isotach.workflows.forecast import with_length
 
 SMALL = {"lat": [-30, 0, 30], "lon": [0, 90, 180, 270]}
@@ -112,3 +113,12 @@ def test_a_reward_does_not_pay_for_a_member_that_blows_up():
     blown = errors * torch.tensor([1, 1000]).view(2, 1, 1, 1, 1, 1)
     sound, unsound = (losses.fair_crps(x, weights, torch.ones(1, 1), 1.15) for x in (errors, blown))
     assert unsound > 10 * sound
+
+
+def test_both_members_of_a_pair_drop_the_same_channels():
+    dropout, ones = PairedDropout(0.5), torch.ones(6, 40, 1, 1)
+    assert not torch.equal(*dropout(ones).chunk(2))
+    with pairs(dropout):
+        first, second = dropout(ones).chunk(2)
+    assert first.equal(second) and set(first.unique().tolist()) == {0, 2}
+    assert dropout.training and dropout.eval()(ones).equal(ones)

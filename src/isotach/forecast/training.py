@@ -18,6 +18,7 @@ from isotach.forecast import losses
 from isotach.forecast.replay import Replay
 from isotach.forecast.spread_reward import SpreadReward
 from isotach.forecast.transition import TransitionModel
+from isotach.nn.dropout import pairs
 from isotach.nn.schedule import share_done
 
 SHORT_HISTORY_SHARE = 0.03  # samples shown with less of their past, as a short input file has
@@ -147,7 +148,6 @@ class RolloutTraining(TransitionModel):
         return loss
 
     def _ensemble_loss(self, states: Tensor, following: Batch) -> Tensor:
-        self.network.eval()  # dropout would give the members a spread that forecasts then lack
         data, steps = getattr(self.trainer, "datamodule", None), following.times.shape[1] - 1
         replays = data is not None and steps > 1 and self.global_step % 2 == 0  # so never mirrored
         ages = torch.zeros_like(following.times[:, :1])
@@ -156,8 +156,8 @@ class RolloutTraining(TransitionModel):
             following = Batch(
                 *(torch.cat([a.to(b), b[1:]]) for a, b in zip(older[1], following, strict=True))
             )
-        loss, reached = self.loss(states, following, ages=ages)
-        self.network.train()
+        with pairs(self.network):
+            loss, reached = self.loss(states, following, ages=ages)
         forecast, observed = reached[:, :, : self.channels], following.fields[:, -1]
         errors = ((forecast[:, 0] - observed[0]) / self.std).square().nanmean((2, 3))
         if replays and errors.max() < LOST**2:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from isotach.nn.dropout import PairedDropout
 from isotach.nn.padding import Edges
 from isotach.nn.unet import Convolution, zeroed
 
 COARSE_BLOCKS = 2  # in each stage but the finest, where a block costs most
-NOISE_GAIN = 3  # speeds the learning of the noise's kernels
+NOISE_GAIN = 30  # the noise's kernels must learn quickly, for they start when the rate is low
 
 
 class GatedBlock(nn.Module):
@@ -22,8 +23,8 @@ class GatedBlock(nn.Module):
         super().__init__()
         self.edges, self.norm = edges, nn.GroupNorm(math.gcd(4, width), width)
         self.value, self.gate = nn.Conv2d(width, width, 3), nn.Conv2d(width, width, 1)
-        self.dropout, self.mix = nn.Dropout2d(dropout), zeroed(nn.Conv2d(width, width, 1))
-        self.noise_kernel = nn.Parameter(0.02 * torch.randn(width, noise, 1, 1)) if noise else None
+        self.dropout, self.mix = PairedDropout(dropout), zeroed(nn.Conv2d(width, width, 1))
+        self.noise_kernel = nn.Parameter(0.002 * torch.randn(width, noise, 1, 1)) if noise else None
 
     def forward(self, x: Tensor, noise: Tensor) -> Tensor:
         normalized = self.norm(x)
