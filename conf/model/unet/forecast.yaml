@@ -10,7 +10,7 @@ model:
   spread_reward: 1.06 # the first factor on the CRPS's spread, which validation adjusts; null is none
   anomalies: true
   relaxation_days: 2 # of unusual zonal waves and means, on a globe with seasonal normals
-  rollout_steps: 8
+  rollout_steps: null # null is 5 for a small record, and else 8
   rollout_share: null # null is 0.2 for a small record, and else 0.45
   mirror: true
   learning_rate: 2e-3

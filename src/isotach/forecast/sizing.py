@@ -13,8 +13,8 @@ COARSEST_SIDE = 12  # cells
 # rung that a device can afford.
 VALUES_FOR_RUNG, WIDEST_RUNG = (0, 2e7, 3e8, 3e9, 3e10), {"cpu": 1, "cuda": 4}
 # Below so many values a model learns its record by heart, and most of all in long rollouts.
-SMALL_RECORD, DROPOUT, ROLLOUT_SHARES = 2e7, 0.1, (0.45, 0.2)
-PASSES = 3.6  # through the training period, times the root of its length; fitted to ERA5
+SMALL_RECORD, DROPOUT, ROLLOUT_STEPS, ROLLOUT_SHARES = 2e7, 0.1, (8, 5), (0.45, 0.2)
+PASSES = 1.8  # through the training period, times the root of its length; fitted to ERA5
 FEWEST_BATCHES = 1000
 # Multiplications in all of training's forward passes. The CPU's take about 25 minutes on two
 # cores that have bfloat16.
@@ -30,6 +30,7 @@ def training_times(summary: DataSummary) -> int:
 class Size:
     widths: list[int]
     dropout: float
+    rollout_steps: int
     rollout_share: float
 
     @classmethod
@@ -39,7 +40,7 @@ class Size:
         halvings = max(1, int(np.ceil(np.log2(min(summary.layout.grid.shape) / COARSEST_SIDE))))
         widths = [LADDER[min(rung + k, rung + 3, len(LADDER) - 1)] for k in range(halvings + 1)]
         is_small = values < SMALL_RECORD
-        return cls(widths, DROPOUT * is_small, ROLLOUT_SHARES[is_small])
+        return cls(widths, DROPOUT * is_small, ROLLOUT_STEPS[is_small], ROLLOUT_SHARES[is_small])
 
 
 def training_batches(

@@ -24,7 +24,7 @@ class UNetForecaster(NetworkForecaster):
     Args:
         widths, dropout: The channels at each resolution, and the share that training drops. By
             default they follow the size of the record, and whether there is a GPU.
-        rollout_share: By default it too follows the size of the record.
+        rollout_steps, rollout_share: By default they too follow the size of the record.
         gated: Blocks that multiply two convolutions, in place of plain residual ones.
     """
 
@@ -42,7 +42,7 @@ class UNetForecaster(NetworkForecaster):
         spread_reward: float | None = 1.06,
         anomalies: bool = True,
         relaxation_days: float | None = 2,
-        rollout_steps: int = 8,
+        rollout_steps: int | None = None,
         rollout_share: float | None = None,
         mirror: bool = True,
         learning_rate: float = 2e-3,
@@ -52,6 +52,7 @@ class UNetForecaster(NetworkForecaster):
         size = Size.of(summary, "cuda" if torch.cuda.is_available() else "cpu")
         widths = size.widths if widths is None else widths
         dropout = size.dropout if dropout is None else dropout
+        rollout_steps = size.rollout_steps if rollout_steps is None else rollout_steps
         rollout_share = size.rollout_share if rollout_share is None else rollout_share
         require_widths("model.widths", widths)
         require_between("model.dropout", dropout, 0, 0.9)
@@ -78,7 +79,8 @@ class UNetForecaster(NetworkForecaster):
             bfloat16=bfloat16,
         )
         self.save_hyperparameters(ignore="summary", logger=False)
-        self.hparams.update(widths=widths, dropout=dropout, rollout_share=rollout_share)
+        self.hparams.update(widths=widths, dropout=dropout)
+        self.hparams.update(rollout_steps=rollout_steps, rollout_share=rollout_share)
 
     @classmethod
     def from_checkpoint(cls, content: dict[str, Any], strict: bool = True, **settings: Any) -> Self:

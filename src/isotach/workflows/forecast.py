@@ -50,7 +50,9 @@ def with_length(
     if not isinstance(model, NetworkForecaster):
         return options, {}
     sizes = [
-        f"{k} {x}" for k, x in model.settings.items() if k in ("widths", "dropout", "rollout_share")
+        f"{k} {x}"
+        for k, x in model.settings.items()
+        if k in ("widths", "dropout", "rollout_steps", "rollout_share")
     ]
     chosen = {"Model": listing([f"{sum(x.numel() for x in model.parameters()):,} weights", *sizes])}
     if all(options.get(name) is None for name in LIMITS):
