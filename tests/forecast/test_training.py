@@ -51,7 +51,7 @@ def test_an_untrained_model_damps_only_what_lies_beyond_a_waves_usual_size(patte
     times = torch.from_numpy(data.record.times[train])
     normals = model.anomalies.normal(times)
     sizes = ((data.record[train] - normals) * pattern).mean(-1, keepdim=True)
-    usual = 2 * sizes.square().mean(0).sqrt()
+    usual = 2.5 * sizes.square().mean(0).sqrt()
     for given, left in ((0.9 * usual,) * 2, (usual + 400, usual + 400 * np.exp(-0.25 / 2))):
         after = model(normals[:1] + given * pattern, times[:1]) - normals[:1]
         np.testing.assert_allclose(after.detach()[0], left * pattern, atol=0.1)

@@ -8,7 +8,7 @@ from isotach.data.summary import DataSummary
 from isotach.errors import InputError
 from isotach.precision import exact_float32
 
-USUAL = 2  # standard deviations, within which a zonal wave is weather and not drift
+USUAL = 2.5  # standard deviations, within which a zonal wave is weather and not drift
 
 
 class Anomalies(nn.Module):
