@@ -1,6 +1,5 @@
 # @package _global_
 # Observations → analysis → ensemble forecast → map types of every member → flags and the site.
-# At 48 h the ensemble's error should be at least 10% below a single forecast's (docs/results.md).
 defaults:
   - /filter: enkf
   - /network@observations: default
@@ -13,6 +12,6 @@ typing: null # the map types, likewise
 reports: null # station weather to score against
 utc_offset: null
 lead_hours: 54
-cycles: 200 # null is the whole test period
-every: 2 # cycles between forecasts
+cycles: 800 # null is the whole test period
+every: null # cycles between forecasts; null gives about 100 forecasts, at least 2 cycles apart
 spin_up: 8

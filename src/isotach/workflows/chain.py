@@ -34,7 +34,15 @@ from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import LEAD_HOURS, RESULTS, write_outlooks
 
 THRESHOLDS = "thresholds.csv"
-SMALL_WIDTHS, SMALL_BATCH = (16, 32, 48), 12
+# The simulated flow has no hidden layers, so one time says all, and more would only add errors.
+SMALL_MODEL: dict[str, Any] = {
+    "widths": (16, 32, 48),
+    "history": 1,
+    "learning_rate": 4e-3,
+    "rollout_steps": 4,
+}
+SMALL_BATCH = 12
+FORECASTS = 100  # by default, about
 SMALL_TRAINING = {"max_epochs": 4}
 
 
@@ -50,8 +58,8 @@ def chain(
     reports: Source | None = None,
     utc_offset: float | None = None,
     lead_hours: float = LEAD_HOURS,
-    cycles: int | None = 200,
-    every: int = 2,
+    cycles: int | None = 800,
+    every: int | None = None,
     spin_up: int = SPIN_UP_CYCLES,
     trainer: TrainerOptions = None,
     seed: int = 0,
@@ -65,7 +73,7 @@ def chain(
     device = begin_job(trainer, seed)
     require_positive("lead_hours", lead_hours)
     require_count("cycles", 1 if cycles is None else cycles)
-    require_count("every", every)
+    require_count("every", 1 if every is None else every)
     require_count("spin_up", spin_up, least=0)
     run.keep(data, ckpt, typing, observations, reports)
     weather = None
@@ -92,6 +100,7 @@ def chain(
     experiment = Experiment(data, observations, "test", seed)
     times, steps = experiment.times[:cycles], max(1, int(lead_hours * HOUR // data.step))
     _require_usable(typed.model, times, spin_up, data.simulated)
+    every = every or max(2, (len(times) - spin_up) // FORECASTS)
     diagnostics = Diagnostics(
         data.layout,
         model.summary.scaling.std,
@@ -140,7 +149,7 @@ def chain(
 def _small_forecaster(
     data: FieldsDataModule, run: RunFolder, options: TrainerOptions
 ) -> TransitionModel:
-    model = UNetForecaster(data.summary, widths=SMALL_WIDTHS, history=2)
+    model = UNetForecaster(data.summary, **SMALL_MODEL)
     run.start({}, results=["forecast.ckpt"])
     fit(model, options, run, "forecast", logged=False, datamodule=data)
     run.write_model(model, "forecast.ckpt")
