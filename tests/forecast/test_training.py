@@ -43,15 +43,15 @@ def test_the_normals_are_found_and_a_daily_cycle_only_if_there_is_one(daily):
     assert abs(found[:, 0].numpy() - normal[test]).mean() < 5
 
 
-@pytest.mark.parametrize("pattern", [[1.0, 1, 1, 1], [1.0, -1, 1, -1]])
-def test_an_untrained_model_damps_only_what_lies_beyond_a_waves_usual_size(pattern):
+@pytest.mark.parametrize(("pattern", "limit"), [([1.0, 1, 1, 1], 2.5), ([1.0, -1, 1, -1], 1.5)])
+def test_an_untrained_model_damps_only_what_lies_beyond_a_waves_usual_size(pattern, limit):
     data, _ = seasons(0)
     model = UNetForecaster(data.summary, widths=[4], relaxation_days=2, history=1).eval()
     train, pattern = data.periods["train"], torch.tensor(pattern)
     times = torch.from_numpy(data.record.times[train])
     normals = model.anomalies.normal(times)
     sizes = ((data.record[train] - normals) * pattern).mean(-1, keepdim=True)
-    usual = 2.5 * sizes.square().mean(0).sqrt()
+    usual = limit * sizes.square().mean(0).sqrt()
     for given, left in ((0.9 * usual,) * 2, (usual + 400, usual + 400 * np.exp(-0.25 / 2))):
         after = model(normals[:1] + given * pattern, times[:1]) - normals[:1]
         np.testing.assert_allclose(after.detach()[0], left * pattern, atol=0.1)

@@ -8,7 +8,9 @@ from isotach.data.summary import DataSummary
 from isotach.errors import InputError
 from isotach.precision import exact_float32
 
-USUAL = 2.5  # standard deviations, within which a zonal wave is weather and not drift
+# Standard deviations within which the longest and the shortest zonal wave is weather and not drift.
+# Noise gathers in the short waves, which have little skill to lose. Fitted to SPEEDY.
+USUAL = 2.5, 1.5
 
 
 class Anomalies(nn.Module):
@@ -31,7 +33,8 @@ class Anomalies(nn.Module):
         self.groups = 1 + summary.daily_cycle
         spread, change = torch.tensor([normals.spread, summary.scaling.change])[..., None, None]
         held = {"coefficients": normals.coefficients, "spread": spread, "change": change}
-        held["usual"] = USUAL * normals.wave_spread[..., None]
+        limits = torch.linspace(*USUAL, normals.wave_spread.shape[-1])
+        held["usual"] = (limits * normals.wave_spread)[..., None]
         for name, value in held.items():
             self.register_buffer(name, value, persistent=False)
 
