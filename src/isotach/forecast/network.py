@@ -122,12 +122,14 @@ class NetworkForecaster(RolloutTraining):
             ((levels[:, 0] - self.mean) / self.std)[:, self.shown],
             (-levels.diff(dim=1) / self.change)[:, :, self.shown].flatten(1, 2),
             *((x * signs)[:, self.shown] for x in anomalies),
+        ]
+        maps = [
             self.place_and_time(time, mirrored),
             3 * self.place.expand(len(state), -1, -1, -1),  # the factor speeds their learning
             self.static.expand(len(state), -1, -1, -1),
             *noise,
         ]
-        joined = torch.cat(inputs, 1).clamp(-LARGEST_INPUT, LARGEST_INPUT)
+        joined = torch.cat([*(x.clamp(-LARGEST_INPUT, LARGEST_INPUT) for x in inputs), *maps], 1)
         with in_bfloat16(state.device, self.uses_bfloat16):
             outputs = self.network(joined.flip(flip) if mirrored else joined)
         if outputs.shape != (wanted := (len(state), len(self.predicted), *state.shape[2:])):

@@ -74,7 +74,10 @@ class GatedUNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x, noise = x.split([x.shape[1] - self.noise, self.noise], 1)
         noises = [noise[..., :: 2**depth, :: 2**depth] for depth in range(len(self.halve) + 1)]
-        levels = [self.stem(x)]
+        # The convolution would change the type and the layout in two passes, and twice over.
+        kind = x.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        levels = [self.stem(x.to(dtype, memory_format=torch.channels_last))]
         for halve, stage, own in zip(self.halve, self.encoder, noises[1:], strict=True):
             levels.append(stage(halve(levels[-1]), own))
         x = levels.pop()
