@@ -16,9 +16,9 @@ VALUES_FOR_RUNG, WIDEST_RUNG = (0, 2e7, 3e8, 3e9, 3e10), {"cpu": 1, "cuda": 4}
 SMALL_RECORD, DROPOUT, ROLLOUT_STEPS, ROLLOUT_SHARES = 2e7, 0.1, (8, 5), (0.45, 0.2)
 PASSES = 1.8  # through the training period, times the root of its length; fitted to ERA5
 FEWEST_BATCHES = 1000
-# Multiplications in all of training's forward passes. The CPU's take about 25 minutes on two
+# Multiplications in all of training's forward passes. The CPU's take up to 25 minutes on two
 # cores that have bfloat16.
-BUDGET = {"cpu": 6.7e13, "cuda": 1e16}
+BUDGET = {"cpu": 4.45e13, "cuda": 1e16}
 
 
 def training_times(summary: DataSummary) -> int:
