@@ -27,6 +27,7 @@ NEVER_NEGATIVE = re.compile(  # CF standard names
 )
 WHOLE_AREA = {"1": 1.0, "(0 - 1)": 1.0, "%": 100.0}  # by the units of a fraction
 PILED_UP = 0.02  # the share of values at zero that shows a bound
+SATURATED = 0.01  # the share of values at the very top that shows a second one
 ROUNDING = 1e-4  # of the largest value: packed files hold zero no more exactly
 
 
@@ -127,17 +128,22 @@ def fit_bounds(
     blocks: Iterable[Tensor], channels: Sequence[Channel], stated: Mapping[int, tuple[float, float]]
 ) -> tuple[list[float], list[float]]:
     """The lower and the upper bounds, from training data in blocks of (time, channel, y, x)."""
-    lowest, highest, at_zero = [], [], []
+    lowest, highest, at_zero, at_top = [], [], [], []
     for fields in map(np.asarray, blocks):
         lowest.append(np.fmin.reduce(fields, (0, 2, 3)))
         highest.append(np.fmax.reduce(fields, (0, 2, 3)))
         at_zero.append((abs(fields) <= ROUNDING * highest[-1][:, None, None]).mean((0, 2, 3)))
-    figures = zip(channels, np.min(lowest, 0), np.max(highest, 0), np.mean(at_zero, 0), strict=True)
+        at_top.append((fields == highest[-1][:, None, None]).mean((0, 2, 3)))
+    top = np.max(highest, 0)
+    shares = np.mean(at_zero, 0), np.mean(np.multiply(at_top, highest == top), 0)
+    figures = zip(channels, np.min(lowest, 0), top, *shares, strict=True)
     bounds = [stated.get(k) or _bounds(*one) for k, one in enumerate(figures)]
     return [low for low, _ in bounds], [high for _, high in bounds]
 
 
-def _bounds(channel: Channel, lowest: float, highest: float, at_zero: float) -> tuple[float, float]:
+def _bounds(
+    channel: Channel, lowest: float, highest: float, at_zero: float, at_top: float
+) -> tuple[float, float]:
     name = channel.attrs.get("standard_name", "")
     is_named = (
         NEVER_NEGATIVE.match(name) and lowest >= -0.05 * highest
@@ -145,7 +151,9 @@ def _bounds(channel: Channel, lowest: float, highest: float, at_zero: float) -> 
     if not is_named and not (at_zero >= PILED_UP and highest > 0 and lowest >= -ROUNDING * highest):
         return -math.inf, math.inf
     whole = WHOLE_AREA.get(channel.units, math.inf) if "area_fraction" in name else math.inf
-    return 0.0, whole if highest <= 1.01 * whole else math.inf
+    if highest <= 1.01 * whole < math.inf:
+        return 0.0, whole
+    return 0.0, float(highest) if at_top >= SATURATED and highest > 0 else math.inf
 
 
 def _static_maps(fields: xr.Dataset, names: Sequence[str] | None) -> dict[str, Tensor]:
