@@ -1,6 +1,5 @@
 """Train a transition model, and score one, or someone else's forecasts."""
 
-import math
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -26,6 +25,7 @@ from isotach.report.breakdown import add_breakdown
 from isotach.report.forecast import forecast_report
 from isotach.runs import checkpoint
 from isotach.runs.building import Builder, Start, model_to_train
+from isotach.runs.length import with_own_length
 from isotach.runs.resuming import fit
 from isotach.runs.trainer import (
     TrainerOptions,
@@ -37,8 +37,6 @@ from isotach.runs.trainer import (
 from isotach.scores.score import own_scores
 from isotach.workflows.run_folder import RunFolder
 
-LIMITS = "max_epochs", "max_steps", "max_time"
-VALIDATIONS = 15  # at most, in a training of the default length
 VALUES_PER_POINT = 300  # that a U-Net of the usual width keeps for its backward pass
 
 
@@ -46,26 +44,16 @@ def with_length(
     model: TransitionModel, data: FieldsDataModule, trainer: TrainerOptions
 ) -> tuple[TrainerOptions, dict[str, str]]:
     """The trainer's options, with the model's own length unless they set one; and that in words."""
-    options = dict(trainer or {})
     if not isinstance(model, NetworkForecaster):
-        return options, {}
+        return trainer, {}
     sizes = [
         f"{k} {x}"
         for k, x in model.settings.items()
         if k in ("widths", "dropout", "rollout_steps", "rollout_share")
     ]
     chosen = {"Model": listing([f"{sum(x.numel() for x in model.parameters()):,} weights", *sizes])}
-    if all(options.get(name) is None for name in LIMITS):
-        batches = model.training_batches(data.batch_size, data.device.type)
-        per_epoch = data.epoch_batches or len(data.train_dataloader())
-        epochs = max(1, math.ceil(batches / per_epoch))
-        options.setdefault("check_val_every_n_epoch", every := math.ceil(epochs / VALIDATIONS))
-        options["max_epochs"] = epochs = max(1, round(epochs / every)) * every
-        chosen["Length"] = (
-            f"{epochs} epochs of {per_epoch} batches of {data.batch_size}, chosen for this record "
-            f"on {data.device.type}; trainer.max_epochs sets another length"
-        )
-    return options, chosen
+    options, length = with_own_length(model, data, trainer)
+    return options, chosen | length
 
 
 def fit_forecast(
