@@ -5,3 +5,5 @@ dropout: 0.2
 steps: 1000
 members: 1
 learning_rate: 1e-4
+muon: false # true is our default's optimizer, and suits a learning rate near 3e-3
+averaging: false # true predicts with a moving average of the weights

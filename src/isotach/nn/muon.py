@@ -20,16 +20,21 @@ class Muon(torch.optim.AdamW):
     """Inner kernels follow their momentum with its singular values set to one; the rest, AdamW."""
 
     def __init__(
-        self, module: nn.Module, lr: float, weight_decay: float, matrices: bool = False
+        self,
+        module: nn.Module,
+        lr: float,
+        weight_decay: float,
+        matrices: bool = False,
+        head: str = "head",
     ) -> None:
-        """With `matrices`, the weights of linear layers count as kernels too."""
+        """With `matrices`, linear layers count as kernels too. `head` names the output layer."""
         learned = {name: x for name, x in module.named_parameters() if x.requires_grad}
         inner = [
             k
             for k, x in learned.items()
             if x.ndim in ((2, 4) if matrices else (4,)) and k.endswith("weight")
         ]
-        kernels = [learned.pop(name) for name in inner if "head" not in name]
+        kernels = [learned.pop(name) for name in inner if head not in name]
         groups: list[dict[str, Any]] = [
             {"params": list(learned.values())},
             {"params": kernels, "lr": RATE_FACTOR * lr},

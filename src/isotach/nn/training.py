@@ -73,8 +73,8 @@ class Averaged(nn.Module):
         average = AveragedModel(network, multi_avg_fn=partial(_move_average, memory=memory))
         self.live, self.average = network, average.requires_grad_(False)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.live(x) if self.training else self.average(x)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.live(*inputs) if self.training else self.average(*inputs)
 
     def update(self) -> None:
         self.average.update_parameters(self.live)

@@ -7,10 +7,11 @@ from isotach.data.pairs.samples import Pairs
 from isotach.data.pairs.summary import PairSummary
 from isotach.nn.residual_cnn import ResidualCNN
 from isotach.nn.training import in_bfloat16
-from isotach.retrieval.model import RetrievalModel, channel_means
+from isotach.retrieval.model import channel_means
+from isotach.retrieval.published import PublishedModel
 
 
-class CNN(RetrievalModel):
+class CNN(PublishedModel):
     name = "cnn"
     squeezes = False
 
@@ -21,12 +22,15 @@ class CNN(RetrievalModel):
         width: int = 64,
         dropout: float = 0.3,
         learning_rate: float = 1e-4,
+        muon: bool = False,
+        averaging: bool = False,
     ) -> None:
         super().__init__(summary)
         self.save_hyperparameters(ignore="summary", logger=False)
         self.check_settings()
         features = self.conditioning.features
-        self.network = ResidualCNN(features, self.channels, width, dropout, self.squeezes)
+        network = ResidualCNN(features, self.channels, width, dropout, self.squeezes)
+        self.network, self.last_layer = self.to_train(network), f"layers.{len(network.layers) - 1}."
 
     def scaled(self, inputs: Tensor) -> Tensor:
         features = self.conditioning(inputs)

@@ -8,13 +8,13 @@ from isotach.data.pairs.summary import PairSummary
 from isotach.errors import require_between
 from isotach.nn.attention_unet import AttentionUNet
 from isotach.nn.training import in_bfloat16
-from isotach.retrieval.model import RetrievalModel
+from isotach.retrieval.published import PublishedModel
 from isotach.retrieval.samplers import ancestral, linear_schedule
 
 GAMMAS = linear_schedule()
 
 
-class PaperCDDPM(RetrievalModel):
+class PaperCDDPM(PublishedModel):
     """Predicts the noise in fields scaled to [−1, 1], given the inputs and the noise level γ.
 
     Args:
@@ -33,12 +33,15 @@ class PaperCDDPM(RetrievalModel):
         steps: int = 1000,
         members: int = 1,
         learning_rate: float = 1e-4,
+        muon: bool = False,
+        averaging: bool = False,
     ) -> None:
         super().__init__(summary)
         self.save_hyperparameters(ignore="summary", logger=False)
         self.check_settings()
         features = self.conditioning.features * self.conditional
-        self.network = AttentionUNet(self.channels + features, self.channels, width, dropout)
+        network = AttentionUNet(self.channels + features, self.channels, width, dropout)
+        self.network = self.to_train(network)
 
     def check_settings(self) -> None:
         super().check_settings()
