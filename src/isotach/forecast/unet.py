@@ -8,14 +8,13 @@ from torch import nn
 
 from isotach.data.summary import DataSummary
 from isotach.errors import require_between
+from isotach.forecast.format1 import PLAIN_UNET
 from isotach.forecast.network import NetworkForecaster
 from isotach.forecast.sizing import Size
 from isotach.nn.gated_unet import GatedUNet
 from isotach.nn.padding import Edges
 from isotach.nn.training import require_widths
 from isotach.nn.unet import UNet
-
-PLAIN_UNET = {"gated": False, "noise": 0, "anomalies": False}  # as all of format 1 are
 
 
 class UNetForecaster(NetworkForecaster):
