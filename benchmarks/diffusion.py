@@ -8,7 +8,7 @@ import torch
 from timing import median_time, print_header
 
 from isotach.data.pairs.datamodule import PairsDataModule
-from isotach.retrieval.cddpm import CDDPM
+from isotach.retrieval.distilled import DistilledDiffusion
 from isotach.retrieval.published_diffusion import PaperCDDPM
 
 STEPS, BATCH = 5, 4
@@ -76,7 +76,7 @@ def main():
     pairs = next(data.pairs("val").blocks(BATCH))
     pairs = type(pairs)(*(part.to(DEVICE) for part in pairs))
     paper, image = PaperCDDPM(data.summary, steps=STEPS).to(DEVICE), pairs.inputs[:1]
-    default = CDDPM(data.summary).to(DEVICE).eval()
+    default = DistilledDiffusion(data.summary).to(DEVICE).eval()
     print_header("fields at once", "cddpm, a field", "cddpm_paper, scaled to 1,000 steps", "ratio")
     for members in (1, 8):
         ours, theirs = sampling(default, image, members), sampling(paper, image, members)

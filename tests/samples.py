@@ -19,11 +19,12 @@ SMALL_RETRIEVAL = {
     name: (f"model={name}", *settings)
     for name, settings in {
         "cddpm": (*_UNET, "model.denoiser_widths=[8,8]", "model.members=8"),
+        "whitened_residual": (*_UNET, "model.denoiser_widths=[8,8]", "model.members=8"),
         "unet": _UNET,
         "dressed_unet": (*_UNET, "model.members=8"),
         "cnn": _CNN,
-        "senet": _CNN,
-        "ddpm": _DDPM,
+        "senet": (*_CNN, "model.muon=true", "model.averaging=true"),
+        "ddpm": (*_DDPM, "model.muon=true", "model.averaging=true"),
         "cddpm_paper": _DDPM,
     }.items()
 }

@@ -19,7 +19,7 @@ from isotach.forecast.network import NetworkForecaster
 from isotach.forecast.thesis import ThesisForecaster
 from isotach.forecast.transition import TransitionModel
 from isotach.forecast.unet import UNetForecaster
-from isotach.retrieval.cddpm import CDDPM
+from isotach.retrieval.distilled import DistilledDiffusion
 from isotach.scores.table import COLUMNS
 from isotach.workflows.predict import forecast
 
@@ -78,7 +78,7 @@ def test_a_plain_trainer_gives_what_the_command_gives(name, waves_file, storms_f
             f"experiment=retrieval data.path={storms_file} data.epoch_batches=5 perceptual=false "
             "model.widths=[8,8] model.denoiser_widths=[4] model.members=4",
             PairsDataModule(storms_file, epoch_batches=5),
-            partial(CDDPM, **SMALL_CDDPM),
+            partial(DistilledDiffusion, **SMALL_CDDPM),
         ),
     }[name]
     run("train", *command.split(), "trainer=cpu", "trainer.max_epochs=2", "out=run")
@@ -110,8 +110,13 @@ def test_a_checkpoint_that_is_chosen_by_its_score_is_calibrated(storms_file):
         PairsDataModule(storms_file, epoch_batches=3),
         ModelCheckpoint(monitor="val_loss", save_top_k=-1),
     )
-    plain(max_epochs=2, callbacks=[saver]).fit(CDDPM(data.summary, **SMALL_CDDPM), data)
-    assert [(isotach.load(path).gains != 1).all() for path in saver.best_k_models] == [True, True]
+    plain(max_epochs=2, callbacks=[saver]).fit(
+        DistilledDiffusion(data.summary, **SMALL_CDDPM), data
+    )
+    assert [(isotach.load(path).spread_factors != 1).all() for path in saver.best_k_models] == [
+        True,
+        True,
+    ]
 
 
 class Template(TransitionModel):

@@ -2,6 +2,7 @@
 # The winds of ERA5 cyclones from their pressure. Cross-validate with -m data.fold=0,1,2,3,4.
 defaults:
   - retrieval
+  - override /model: whitened_residual
   - _self_
 
 data:
@@ -10,3 +11,5 @@ data:
   mirror_south: true
   batch_size: 4
   epoch_batches: 25
+trainer:
+  max_epochs: 40

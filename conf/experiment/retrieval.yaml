@@ -14,4 +14,4 @@ thresholds: null # for Brier and fractions skill: {rain:[3,100]}; null follows a
 members: null # to evaluate with other than the checkpoint's
 steps: null
 trainer:
-  max_epochs: 40
+  max_epochs: null # with no max_steps or max_time, null follows the model and the data

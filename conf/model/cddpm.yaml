@@ -1,9 +1,9 @@
 defaults:
-  - unet: retrieval
+  - whitened_residual
   - _self_
 
-_target_: isotach.retrieval.cddpm.CDDPM
-denoiser_widths: [32, 48]
-mean_share: 0.85 # of training goes to the regression
-steps: 9
-members: 32
+_target_: isotach.retrieval.distilled.DistilledDiffusion
+mean_share: 0.4 # of training goes to the regression alone
+flow_share: 0.1 # then to the flow, and the rest to the CRPS of one step
+steps: 1 # more follow the flow itself
+turns: null # train on turns and mirror images; null does so unless direction or place matters

@@ -1,5 +1,5 @@
 # @package _global_
-# For the retrieval models unet, dressed_unet and cddpm.
+# For the retrieval models unet, dressed_unet, whitened_residual and cddpm.
 defaults:
   - shared/study
   - _self_

@@ -8,6 +8,7 @@ from samples import SMALL_RETRIEVAL, run, score, small_storms, waves
 import isotach
 from isotach.data.pairs.datamodule import PairsDataModule
 from isotach.nn.attention_unet import AttentionUNet
+from isotach.nn.training import Averaged
 from isotach.retrieval.baselines import interpolated
 from isotach.scores import perceptual
 from isotach.workflows.estimate import estimate
@@ -49,14 +50,15 @@ def test_only_the_unconditional_model_ignores_the_image(storm_runs):
     assert change("ddpm") == 0 < change("cddpm_paper")
 
 
-def test_the_ensemble_is_calibrated_and_costs_ten_calls(storm_runs, device):
-    ratio = score(storm_runs("cddpm"), model="cddpm", variable="u10", metric="spread_ratio")
+@pytest.mark.parametrize(("name", "steps"), [("cddpm", 1), ("whitened_residual", 9)])
+def test_the_ensemble_is_calibrated_and_shares_one_regression(name, steps, storm_runs, device):
+    ratio = score(storm_runs(name), model=name, variable="u10", metric="spread_ratio")
     assert 0.75 < ratio < 1.3
-    model, calls = isotach.load(storm_runs("cddpm")).to(device), []
-    for network in (model.network, model.denoiser):
+    model, calls = isotach.load(storm_runs(name)).to(device), []
+    for network in (x for x in model.children() if isinstance(x, Averaged)):
         network.register_forward_hook(lambda _, given, __: calls.append(len(given[0])))
     assert model(torch.full((1, 1, 16, 16), 250.0, device=device), 7).shape == (7, 1, 4, 16, 16)
-    assert calls == [1] + [7] * 9
+    assert calls == [1] + [7] * steps
 
 
 def test_the_scores_are_those_of_the_predictions(storm_runs):

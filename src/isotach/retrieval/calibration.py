@@ -51,3 +51,11 @@ def fit_gains(
         power = transform.power(sizes * transform.filter(white, gains)).mean((0, 1)) @ bands
         gains = gains * ((wanted / power.clamp(min=1e-30)).sqrt() @ (bands > 0).float().T)
     return gains
+
+
+def missing_spread(transform: CosineTransform, errors: Tensor) -> Tensor:
+    """The error of the mean over the spread in each band, (target, ring), from members' errors."""
+    bands, count, mean = transform.bands(), len(errors), errors.mean(0)
+    variance = transform.power(errors - mean).mean((0, 1)) @ bands * count / (count - 1)
+    squared = transform.power(mean).mean(0) @ bands - variance / count  # of a very large ensemble
+    return (squared / variance).nan_to_num(1, 1, 1).clamp(1 / 4, 4).sqrt() @ (bands > 0).float().T

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from isotach.data.pairs.augmentation import turned
 from isotach.data.pairs.summary import COORDINATES, PairSummary
 from isotach.geo.filling import fill_holes
 
@@ -33,15 +34,22 @@ class Conditioning(nn.Module):
             self.register_buffer(name, value, persistent=False)
         self.features = len(summary.inputs) + 3 * len(self.gridded) + len(maps)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, view: int = 0) -> Tensor:
+        """In a `view` other than 0 the places turn with the image, and so tell where north is."""
+        inputs = turned(inputs, view)
         filled = fill_holes((inputs - self.mean) / self.std)
         slopes = torch.gradient(filled[:, self.gridded], dim=(-2, -1))
         return torch.cat(
             [
                 filled,
-                *((slope / self.slope).asinh() for slope in slopes),  # a core is far steeper
+                *(_asinh(slope / self.slope) for slope in slopes),  # a core is far steeper
                 inputs[:, self.gridded].isnan(),
-                self.maps.expand(len(inputs), -1, -1, -1),
+                turned(self.maps, view).expand(len(inputs), -1, -1, -1),
             ],
             1,
         )
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """torch's own is not vectorized on a CPU, and took a tenth of a prediction."""
+    return (x.abs() + (x.square() + 1).sqrt()).log().copysign(x)

@@ -68,6 +68,10 @@ class RetrievalModel(Model):
         )
         self.check_settings()
 
+    def training_batches(self, batch_size: int, device: str) -> int:
+        """How many suit this model, unless the Trainer has a limit of its own."""
+        return 4000
+
     def loss(self, pairs: Pairs) -> Tensor:
         raise NotImplementedError
 

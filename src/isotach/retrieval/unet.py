@@ -77,12 +77,14 @@ class UNetRegression(RetrievalModel):
             return features[:, targets] * scaling.std[targets] + scaling.mean[targets]
         return self.first_guess
 
+    def outputs(self, inputs: Tensor, features: Tensor) -> Tensor:
+        with in_bfloat16(features.device):
+            return self.network(features).float()
+
     def regress(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The expected fields in the file's units, any further outputs, and the features."""
         features = self.conditioning(inputs)
-        with in_bfloat16(features.device):
-            outputs = self.network(features)
-        departure, further = outputs.float().tensor_split([self.channels], 1)
+        departure, further = self.outputs(inputs, features).tensor_split([self.channels], 1)
         if not self.training:
             departure = self.transform.filter(departure * self.unknown(inputs), self.shrinkage)
         return self.guess(features) + self.std * departure, further, features

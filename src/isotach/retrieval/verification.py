@@ -196,9 +196,9 @@ class Verification(LightningModule):
         labels = [c.label for c in targets]
         yield from self.scorer.rows((name, stage, "physical"), labels, units, groups=groups)
         spans = np.subtract(self.summary.target_ranges.high, self.summary.target_ranges.low)
-        looks, true = (self.terms(*key, "looks") for key in ((name, stage), ("truth", "estimate")))
-        yield from scaled("gradient_ratio", _ratio, looks["gradient"], true["gradient"])
-        distances = estimate(rain.wasserstein, looks["shares"], true["shares"], groups=groups)
+        looks, real = (self.terms(*key, "looks") for key in ((name, stage), ("truth", "estimate")))
+        yield from scaled("gradient_ratio", _ratio, looks["gradient"], real["gradient"])
+        distances = estimate(rain.wasserstein, looks["shares"], real["shares"], groups=groups)
         for label, unit, figure in zip(labels, units, (distances * spans).T, strict=True):
             yield _row(label, "wasserstein", unit, figure)
         for k, threshold in self.events:

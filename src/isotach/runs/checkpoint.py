@@ -13,7 +13,7 @@ from isotach.forecast.network import NetworkForecaster
 from isotach.forecast.transition import TransitionModel
 from isotach.nn.checkpoint import read, write
 from isotach.nn.model import Model
-from isotach.runs.format1 import MODEL_CLASSES
+from isotach.runs.format1 import MODEL_CLASSES, MOVED_CLASSES
 
 Kind = TypeVar("Kind")
 
@@ -34,7 +34,7 @@ def load(path: str | PathLike[str], model_class: Any = None) -> Any:
     if isinstance(model_class, type) and issubclass(model_class, Model):
         return model_class.from_file(file, content)
     name = MODEL_CLASSES.get(f"{content['family']}/{content['model']}", content["model"])
-    own = own_class(name)
+    own = own_class(MOVED_CLASSES.get(name, name))
     if own is None or not issubclass(own, Model):
         raise InputError(
             f"{file} holds a {name}, which is not one of Isotach's models. "

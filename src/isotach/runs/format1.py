@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from isotach.forecast.unet import PLAIN_UNET
+from isotach.forecast.format1 import PLAIN_UNET
 
 # Format 1 named a model by its family and name, where format 2 has its class.
 MODEL_CLASSES = {
@@ -13,7 +13,7 @@ MODEL_CLASSES = {
     "forecast/thesis": "isotach.forecast.thesis.ThesisForecaster",
     "maptyping/soft_som": "isotach.maptyping.soft_som.SoftSOMTyping",
     "maptyping/batch_som": "isotach.maptyping.batch_som.BatchSOMTyping",
-    "retrieval/cddpm": "isotach.retrieval.cddpm.CDDPM",
+    "retrieval/cddpm": "isotach.retrieval.whitened.WhitenedResidual",
     "retrieval/cddpm_paper": "isotach.retrieval.published_diffusion.PaperCDDPM",
     "retrieval/ddpm": "isotach.retrieval.published_diffusion.DDPM",
     "retrieval/cnn": "isotach.retrieval.cnn.CNN",
@@ -21,7 +21,10 @@ MODEL_CLASSES = {
     "retrieval/unet": "isotach.retrieval.unet.UNetRegression",
     "retrieval/dressed_unet": "isotach.retrieval.unet.DressedUNet",
 }
-MOVED_CLASSES = {"isotach.workflows.tracking.": "isotach.runs.tracking."}
+MOVED_CLASSES = {
+    "isotach.workflows.tracking.": "isotach.runs.tracking.",
+    "isotach.retrieval.cddpm.CDDPM": MODEL_CLASSES["retrieval/cddpm"],
+}
 
 # Format 1 kept no list of a run's files. Each job is known by the first of those that it wrote.
 ALWAYS = "config.yaml", "provenance.json", "report.html"

@@ -13,13 +13,20 @@ from isotach.data.pairs.datamodule import PairsBase
 from isotach.errors import InputError, require_count, without_secrets
 from isotach.paths import Source, find_files
 from isotach.report.retrieval import retrieval_report
-from isotach.retrieval.cddpm import CDDPM
+from isotach.retrieval.distilled import DistilledDiffusion
 from isotach.retrieval.model import RetrievalModel
 from isotach.retrieval.verification import Verification, events_for
 from isotach.runs import checkpoint
 from isotach.runs.building import Builder, Start, model_to_train
+from isotach.runs.length import with_own_length
 from isotach.runs.resuming import fit
-from isotach.runs.trainer import TrainerOptions, begin_job, quiet_trainer, scoring_options
+from isotach.runs.trainer import (
+    TrainerOptions,
+    begin_job,
+    device_for,
+    quiet_trainer,
+    scoring_options,
+)
 from isotach.scores.perceptual import Perception
 from isotach.scores.score import Score, own_scores
 from isotach.workflows.run_folder import RunFolder
@@ -30,7 +37,7 @@ def train_retrieval(
     run: RunFolder,
     *,
     trainer: TrainerOptions,
-    model: Builder = CDDPM,
+    model: Builder = DistilledDiffusion,
     init: Start = None,
     model_class: type[RetrievalModel] | None = None,
     period: str = "test",
@@ -45,7 +52,9 @@ def train_retrieval(
     run.keep(data, init)
     module, data = model_to_train(RetrievalModel, model, data, init, model_class, period)
     events_for(module.summary, thresholds)
-    run.start(data.describe(), data.fingerprints(period, cases), results=["model.ckpt"])
+    data.device = device_for(trainer)
+    trainer, length = with_own_length(module, data, trainer)
+    run.start(data.describe() | length, data.fingerprints(period, cases), results=["model.ckpt"])
     fit(module, trainer, run, module.name, datamodule=data)
     run.write_model(module.eval())
     return scoring({module.name: module}, data, run)

@@ -1,4 +1,4 @@
-"""The default: diffusion of what a regression leaves unexplained.
+"""Diffusion of what a regression leaves unexplained, which suits few samples and smooth fields.
 
 A member is μ + σ · colour(z). A U-Net gives the mean μ and the size σ of its own error. Dividing
 the error by σ and flattening its spectrum leaves a field z that is nearly white noise. Diffusion
@@ -32,25 +32,24 @@ class Regression(NamedTuple):
     mean: Tensor  # in the file's units
     log_size: Tensor  # of the error, in standard deviations
     unknown: Tensor
-    context: Tensor  # what the denoiser is shown
+    context: Tensor  # what the denoiser is shown: the two above, and the features
+    further: Tensor  # a subclass's own outputs
 
 
-class CDDPM(UNetRegression):
+class WhitenedResidual(UNetRegression):
     """
     Args:
         mean_share: The share of training that goes to the regression. The denoiser gets the rest.
         steps: Calls of the denoiser for each member. The regression is called once for all.
     """
 
-    name = "cddpm"
+    name = "whitened_residual"
     outputs_per_target, takes_noise = 2, True
     denoising_from: Tensor  # the share of training at which the regression was done
     amplitudes: Tensor  # of the errors over σ in training, (target, ring)
     gains: Tensor  # what validation makes of them
     size_exponent: Tensor
-    denoiser_shrinkage: (
-        Tensor  # the factor on the velocity at each scale; at 0, z is Gaussian there
-    )
+    denoiser_shrinkage: Tensor  # the factor on the velocity at each scale; at 0, z is Gaussian
     smoothing: Tensor
 
     def __init__(
@@ -81,33 +80,37 @@ class CDDPM(UNetRegression):
         self.register_buffer("denoising_from", torch.tensor(0.0))
 
     def regression(self, inputs: Tensor) -> Regression:
-        mean, log_size, features = self.regress(inputs)
+        mean, outputs, features = self.regress(inputs)
+        log_size, further = outputs.tensor_split([self.channels], 1)
         log_size = self.transform.filter((log_size - 1).clamp(-8, 3), self.smoothing)
         origin = self.guess(features) if self.summary.coarse else self.first_guess
         context = torch.cat([(mean - origin) / self.std, log_size + 1, features], 1)
-        return Regression(mean, log_size, self.unknown(inputs), context)
+        return Regression(mean, log_size, self.unknown(inputs), context, further)
 
-    def velocity(self, x: Tensor, angle: Tensor, given: Regression) -> Tensor:
+    def velocity(self, network: Averaged, x: Tensor, angle: Tensor, given: Regression) -> Tensor:
         """v for (member, batch, target, y, x) at the angles (batch or 1, 1, 1, 1)."""
         clock = torch.cat([angle.cos(), angle.sin()], 1).expand(*x.shape[:2], 2, *x.shape[3:])
         shown = torch.cat([x, clock, given.context.expand(len(x), -1, -1, -1, -1)], 2)
         with in_bfloat16(x.device):
-            velocity = self.denoiser(shown.flatten(0, 1))
+            velocity = network(shown.flatten(0, 1))
         return velocity.float().unflatten(0, x.shape[:2]) * given.unknown
 
-    def white_members(self, given: Regression, members: int, noise: Tensor | None = None) -> Tensor:
-        if noise is None:
-            noise = torch.randn(members, *given.mean.shape, device=self.device)
+    def noise_for(self, given: Regression, members: int) -> Tensor:
+        return torch.randn(members, *given.mean.shape, device=self.device)
 
+    def white_members(self, given: Regression, noise: Tensor) -> Tensor:
         def velocity(x: Tensor, angle: float) -> Tensor:
-            raw = self.velocity(x, x.new_full((1, 1, 1, 1), angle), given)
+            raw = self.velocity(self.denoiser, x, x.new_full((1, 1, 1, 1), angle), given)
             return self.transform.filter(raw, self.denoiser_shrinkage)
 
         return multistep(velocity, noise, self.hparams["steps"])
 
     def draw(self, inputs: Tensor, members: int, noise: Tensor | None = None) -> Tensor:
         given = self.regression(inputs)
-        errors = self.transform.filter(self.white_members(given, members, noise), self.gains)
+        return self.members_from(given, self.noise_for(given, members) if noise is None else noise)
+
+    def members_from(self, given: Regression, noise: Tensor) -> Tensor:
+        errors = self.transform.filter(self.white_members(given, noise), self.gains)
         return given.mean + self.std * (self.size_exponent * given.log_size).exp() * errors
 
     def relative_errors(self, pairs: Pairs, given: Regression) -> Tensor:
@@ -118,10 +121,16 @@ class CDDPM(UNetRegression):
         )
 
     def loss(self, pairs: Pairs) -> Tensor:
-        return self.denoising_loss(pairs) if self.denoising_from else self.regression_loss(pairs)
+        if self.denoising_from:
+            return self.denoising_loss(pairs, self.frozen_regression(pairs.inputs))
+        return self.regression_loss(pairs, self.regression(pairs.inputs))
 
-    def regression_loss(self, pairs: Pairs) -> Tensor:
-        given = self.regression(pairs.inputs)
+    @torch.no_grad()
+    def frozen_regression(self, inputs: Tensor) -> Regression:
+        self.network.eval()
+        return self.regression(inputs)
+
+    def regression_loss(self, pairs: Pairs, given: Regression) -> Tensor:
         loss = self.error(pairs, given.mean)
         if not self.training:
             return loss
@@ -133,19 +142,17 @@ class CDDPM(UNetRegression):
         size_loss = SIZE_LOSS_WEIGHT * loss.detach() * negative_log_likelihood.mean()
         return loss + size_loss - size_loss.detach()
 
-    def denoising_loss(self, pairs: Pairs) -> Tensor:
-        velocity, target = self.denoised(pairs)
-        return channel_means((velocity - target).square(), self.unknown(pairs.inputs)).mean()
+    def denoising_loss(self, pairs: Pairs, given: Regression) -> Tensor:
+        velocity, target = self.denoised(pairs, given)
+        return channel_means((velocity - target).square(), given.unknown).mean()
 
-    def denoised(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    def denoised(self, pairs: Pairs, given: Regression) -> tuple[Tensor, Tensor]:
         """The denoiser's velocity at a random angle, and the true one."""
-        with torch.no_grad():
-            self.network.eval()  # the regression is finished
-            given = self.regression(pairs.inputs)
-            clean = self.transform.filter(self.relative_errors(pairs, given), 1 / self.amplitudes)
+        clean = self.transform.filter(self.relative_errors(pairs, given), 1 / self.amplitudes)
         noise = torch.randn_like(clean)
         angle = torch.pi / 2 * torch.rand(len(clean), 1, 1, 1, device=self.device)
-        velocity = self.velocity((angle.cos() * clean + angle.sin() * noise)[None], angle, given)[0]
+        noisy = angle.cos() * clean + angle.sin() * noise
+        velocity = self.velocity(self.denoiser, noisy[None], angle, given)[0]
         return velocity, (angle.cos() * noise - angle.sin() * clean) * given.unknown
 
     def share_of_schedule(self) -> float:
@@ -191,17 +198,20 @@ class CDDPM(UNetRegression):
     def calibrate(self, validation: Iterable[Pairs]) -> None:
         """Errors are larger on new storms than in training, and σ foresees them less well."""
         super().calibrate(validation)
-        denoised = [torch.stack(self.denoised(pairs)) for pairs in validation]
+        regressed = [(pairs, self.regression(pairs.inputs)) for pairs in validation]
+        self.calibrate_members(regressed)
+
+    def calibrate_members(self, regressed: Sequence[tuple[Pairs, Regression]]) -> None:
+        denoised = [torch.stack(self.denoised(*one)) for one in regressed]
         velocities = torch.cat(denoised, 1)
         self.denoiser_shrinkage = fit_shrinkage(
             self.transform, *velocities, prior=0, prior_count=20_000
         )
-        members = -(-CALIBRATION_FIELDS // sum(len(pairs.cases) for pairs in validation))
+        members = -(-CALIBRATION_FIELDS // sum(len(pairs.cases) for pairs, _ in regressed))
         parts = []
-        for pairs in validation:
-            given = self.regression(pairs.inputs)
+        for pairs, given in regressed:
             errors = (pairs.targets - given.mean) / self.std * given.unknown
-            white = self.white_members(given, members).movedim(0, 1)
+            white = self.white_members(given, self.noise_for(given, members)).movedim(0, 1)
             parts.append((errors, given.log_size, given.unknown, white))
         errors, log_size, unknown, white = map(torch.cat, zip(*parts, strict=True))
         self.size_exponent = fit_size_exponent(errors, log_size, unknown)
