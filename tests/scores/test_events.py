@@ -29,4 +29,4 @@ def test_the_threshold_has_the_best_critical_success_index(calibrated):
 
 
 def test_calibrated_probabilities_lie_on_the_diagonal(calibrated):
-    np.testing.assert_allclose(*reliability(*calibrated), atol=0.06)
+    np.testing.assert_allclose(*reliability(*calibrated)[:2], atol=0.06)

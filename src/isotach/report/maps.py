@@ -13,6 +13,9 @@ from isotach.geo.coastlines import coastlines
 from isotach.geo.grid import Grid, degrees_text
 from isotach.report.curves import WIDTH, plain
 
+CLIPPED = "neither", "min", "max", "both"
+KINDS = {"error": "error", "spread": "spread", "RMSE": "spread"}  # by a title's last word
+
 
 def map_rows(
     grid: Grid, rows: Sequence[Mapping[str, np.ndarray]], units: str, on_earth: bool = True
@@ -30,7 +33,8 @@ def map_rows(
             left, width = (i + 0.15) / columns, 0.81 / columns
             bottom = 1 - (j + 1) * height / total
             panel = figure.add_axes((left, bottom + 0.72 / total, width, (height - 1.05) / total))
-            mesh = panel.pcolormesh(grid.eastward, grid.lat, field, **_scale(name, fields))
+            scale = _scale(name, fields)
+            mesh = panel.pcolormesh(grid.eastward, grid.lat, field, rasterized=True, **scale)
             panel.set_title(plain(name), size=10 if columns < 6 else 8, y=1.0)
             if on_earth:
                 decorate(panel, lines, ticks=6 if columns < 4 else 3)
@@ -41,7 +45,11 @@ def map_rows(
                 (left, bottom + 0.34 / total, (0.8 if columns < 6 else 0.68) * width, 0.09 / total)
             )
             ticks = MaxNLocator(4 if columns < 4 else 3)
-            figure.colorbar(mesh, bar, orientation="horizontal", ticks=ticks, format="%g")
+            # A pointed end says that some values lie beyond the colours.
+            ends = CLIPPED[(field < scale["vmin"]).any() + 2 * (field > scale["vmax"]).any()]
+            figure.colorbar(
+                mesh, bar, orientation="horizontal", ticks=ticks, format="%g", extend=ends
+            )
             bar.tick_params(labelsize=8)
             own_units = "" if _kind(name) == "input" else plain(units)
             bar.text(1.02, 0.5, own_units, va="center", size=8, transform=bar.transAxes)
@@ -50,7 +58,7 @@ def map_rows(
 
 def _kind(title: str) -> str:
     words = title.partition(",")[0].split()
-    return "input" if words[0] == "input" else words[-1] * (words[-1] in ("error", "spread"))
+    return "input" if words[0] == "input" else KINDS.get(words[-1], "")
 
 
 def _scale(title: str, row: Mapping[str, np.ndarray]) -> dict[str, Any]:

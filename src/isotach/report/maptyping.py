@@ -45,7 +45,10 @@ def maptyping_report(
         report.tables.append(pivot("Brier score", errors, ["model"], "event", in_terminal=False))
     report.tables.append(_flag_table(flags.assign(event=flags.event.map(titles))))
     if scorable:
-        report.add_figure("Reliability and ROC", _curves(verification, scorable))
+        report.add_figure(
+            "Reliability, with the cases behind each point, and ROC",
+            _curves(verification, scorable),
+        )
     if scorable and verification.with_reports:
         caption = "Skill against the latest report's age; dotted lines are the fields alone"
         report.add_figure(caption, _skill_by_age(scores[skill & (scores.model != "climatology")]))
@@ -101,7 +104,7 @@ def _skill_by_age(skill: pd.DataFrame) -> Figure:
             for value in rows.value[rows.lead_hours.isna()]:
                 panel.axhline(value, ls=":", lw=1, color=colour)
         panel.set_title(plain(str(title)), size=10, y=1.0)
-        panel.set(xlabel="age (h)", xticks=own.lead_hours.dropna().unique())
+        panel.set(xlabel="age (h)", ylabel="Brier skill", xticks=own.lead_hours.dropna().unique())
     for unused in axes.flat[len(by_event) :]:
         unused.remove()
     axes[0, 0].legend(fontsize=7)
@@ -120,7 +123,9 @@ def _curves(verification: Verification, events: list[int]) -> Figure:
                 "lw": 2.0 if name == own else 0.9,
                 "zorder": 3 - (name != own),
             }
-            forecast, frequency = reliability(probability[..., k], observed)
+            forecast, frequency, counts = reliability(probability[..., k], observed)
+            for x, y, count in zip(forecast, frequency, counts, strict=True) if name == own else ():
+                left.annotate(count, (x, y), (4, -6), textcoords="offset points", size=6)
             top = max([top, *forecast, *frequency])
             left.plot(forecast, frequency, ".-", label=name, **style)
             right.plot(*Contingency.of(probability[..., k], observed).roc(), **style)

@@ -126,15 +126,20 @@ def _spectra(verification: Verification) -> Figure:
             if name != "climatology":
                 is_mean = stage == "estimate" and (name, "member") in spectra
                 style = {"color": colours[name], "linestyle": "--" if is_mean else "-"}
-                top.loglog(wavelengths, power[k], **style, label=plain(name + " mean" * is_mean))
+                label = name + " mean" * is_mean + " members" * (stage == "member")
+                top.loglog(wavelengths, power[k], **style, label=plain(label))
                 bottom.loglog(wavelengths, power[k] / np.maximum(truth[k], 1e-300), **style)
         bottom.axhspan(1 / 1.5, 1.5, color="black", alpha=0.1, lw=0)
         bottom.set(xlabel="wavelength (pixels)", ylim=(0.05, 20))
         bottom.yaxis.set_major_formatter("{x:g}")
         top.set_title(plain(channel.label), size=10, y=1.0)
+        top.set_ylabel(
+            plain(f"power ({channel.units})²" if channel.units not in ("", "1") else "power")
+        )
         for panel in (top, bottom):
             panel.minorticks_off()
             panel.set_xticks(ticks := 2 * 4 ** np.arange(np.log2(side) // 2 + 1), map(int, ticks))
             panel.set_xlim(2 * side, 2)
+    axes[1, 0].set_ylabel("over the truth's power")
     axes[0, 0].legend(frameon=False, fontsize=7, loc="lower left", labelspacing=0.2)
     return figure

@@ -63,6 +63,7 @@ def pivot(
     shortfall = shortfalls(scores.metric, scores.value, own)
     contest = [scores.variable.map(str), scores[column], *[scores.stage] * ("stage" in rows)]
     best = shortfall == shortfall.groupby(contest).transform("min")
+    best &= (scores.metric != "bss") | (scores.value > 0)  # climatology, at 0, may have no line
     header = header or list(scores[column].unique())
     lines = []
     for labels, line in scores.assign(best=best).groupby(rows, sort=False):

@@ -84,8 +84,8 @@ class Contingency(NamedTuple):
         return float(np.trapezoid(true, false))
 
 
-def reliability(probability: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Mean probability and observed frequency in bins that are finer near zero."""
+def reliability(probability: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Mean probability, observed frequency and the count, in bins that are finer near zero."""
     known = ~np.isnan(probability + outcome)
     bins = (np.sqrt(probability[known]) * 12).astype(int).clip(max=11)
     counts = np.bincount(bins)
@@ -93,4 +93,4 @@ def reliability(probability: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarra
     forecast, observed = (
         np.bincount(bins, x[known])[filled] / counts[filled] for x in (probability, outcome)
     )
-    return forecast, observed
+    return forecast, observed, counts[filled]
