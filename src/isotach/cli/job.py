@@ -62,9 +62,13 @@ def run_job(
     job: dict[str, Any],
     out: Path,
     sweep: str | None = None,
+    typed: str = "",
     callbacks: Sequence[Any] = (),
 ) -> Any:
-    """A sweep passes over a job that is finished, and resumes one that is not."""
+    """A sweep passes over a job that is finished, and resumes one that is not.
+
+    `typed` is the command line, for the report.
+    """
     _find_users_code(job)
     workflow = _code(job["workflow"][command])
     parameters = inspect.signature(workflow).parameters
@@ -82,12 +86,13 @@ def run_job(
     )
     resume, tracker = job["resume"] or bool(sweep), _built(job.get("logger"))
     run = RunFolder(out, text, job["overwrite"], resume, tracker, sweep)
+    run.command = typed
     if run.already_done:
         return say(f"{out} is already finished.")
     if (count := device_count(job.get("trainer"))) > 1 and "LOCAL_RANK" not in os.environ:
         if "trial" in (job.get("search") or {}):
             raise InputError("A trial runs on one device. Run several with search.workers=N.")
-        return _run_ranks(count, command, saved, str(out), sweep)
+        return _run_ranks(count, command, saved, str(out), sweep, typed)
     settings = _built(settings)
     if "trainer" in settings:
         chosen = {name: settings.pop(name) for name in OF_TRAINING if name in settings}
@@ -157,6 +162,6 @@ def _run_ranks(count: int, *job: Any) -> None:
 
 
 if __name__ == "__main__":
-    command, job, out, sweep = json.loads(sys.argv[1])
+    command, job, out, sweep, typed = json.loads(sys.argv[1])
     with exit_with_cause():
-        run_job(command, job, Path(out), sweep)
+        run_job(command, job, Path(out), sweep, typed)

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import re
 from dataclasses import dataclass, field
 
 import jinja2
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 SIMULATED_LABEL = "simulated data"
@@ -22,6 +24,7 @@ class Cell:
     text: str
     interval: str = ""  # or any small print
     best: bool = False
+    link: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,29 @@ class Table:
     in_terminal: bool = True
 
 
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    content: bytes  # SVG, or a GIF if there is no figure
+    figure: Figure | None = None
+
+    @property
+    def address(self) -> str:
+        kind = "gif" if self.figure is None else "svg+xml"
+        return f"data:image/{kind};base64,{base64.b64encode(self.content).decode()}"
+
+    @property
+    def words(self) -> list[str]:
+        """The first of the caption, for a name."""
+        return re.findall(r"[A-Za-z0-9]+", self.caption)[:6]
+
+    def as_pixels(self) -> io.BytesIO:
+        if self.figure is None:
+            return io.BytesIO(self.content)
+        self.figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+        return image
+
+
 @dataclass
 class Report:
     title: str
@@ -41,10 +67,11 @@ class Report:
     notes: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
-    figures: list[tuple[str, str, str]] = field(default_factory=list)  # caption, format, base64
+    figures: list[Picture] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)  # shown before all else
     answer: list[str] = field(default_factory=list)  # the opening sentences; tables are then folded
     files: list[str] = field(default_factory=list)  # beside the page
+    figure_files: dict[int, str] = field(default_factory=dict)  # by the figure's position
     resampling: str = "a block bootstrap over time"
 
     def labelled(self, title: str) -> str:
@@ -57,8 +84,9 @@ class Report:
     def add_figure(self, caption: str, figure: Figure, simulated: bool = False) -> None:
         self.mark(figure, simulated)
         image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=100, pil_kwargs={"compress_level": 3})
-        self.figures.append((caption, "png", base64.b64encode(image.getvalue()).decode()))
+        with rc_context({"svg.hashsalt": "isotach"}):  # so that the same figure is the same file
+            figure.savefig(image, format="svg", dpi=100, metadata={"Date": None})
+        self.figures.append(Picture(caption, image.getvalue(), figure))
 
     def html(self) -> str:
         return TEMPLATES.get_template("report.html").render(report=self)

@@ -1,6 +1,5 @@
 """Maps of retrieved fields: models side by side, their errors, and one storm in motion."""
 
-import base64
 import io
 
 import numpy as np
@@ -14,7 +13,7 @@ from isotach.data.pairs.summary import PairSummary
 from isotach.geo.grid import Grid
 from isotach.report.curves import MOST_CHANNELS, plain
 from isotach.report.maps import map_rows
-from isotach.report.page import Report
+from isotach.report.page import Picture, Report
 from isotach.retrieval.verification import Verification
 
 Maps = dict[str, np.ndarray]
@@ -63,11 +62,15 @@ def _speed(summary: PairSummary, fields: np.ndarray) -> np.ndarray:
     return np.hypot(*fields[summary.wind])
 
 
+def _titled(name: str, maps: Maps) -> str:
+    return f"{name} mean" if f"{name} member" in maps else name
+
+
 def _side_by_side(given: Maps, maps: Maps, names: list[str]) -> list[Maps]:
     def each(kind: str) -> Maps:
         return {name: maps[name] for model in names if (name := f"{model} {kind}") in maps}
 
-    first = {"truth": maps["truth"]} | {name: maps[name] for name in names}
+    first = {"truth": maps["truth"]} | {_titled(name, maps): maps[name] for name in names}
     second = given | {f"{name} error": maps[name] - maps["truth"] for name in names}
     third = each("member") | each("spread")
     if len(names) == 1:
@@ -80,7 +83,10 @@ def _add_animation(report: Report, verification: Verification, names: list[str])
     for case in verification.shown:
         grid, fields = _on_map(verification, case)
         names = [name for name in ("truth", *names, f"{names[0]} member") if name in fields]
-        maps = {k: _speed(summary, fields[k]) if summary.wind else fields[k][0] for k in names}
+        maps = {
+            _titled(k, fields): _speed(summary, fields[k]) if summary.wind else fields[k][0]
+            for k in names
+        }
         frames.append(_input(summary, fields, 0) | maps)
         grids.append(grid)
     channel = summary.targets[summary.wind[0] if summary.wind else 0]
@@ -99,7 +105,7 @@ def _add_animation(report: Report, verification: Verification, names: list[str])
     gif = io.BytesIO()
     images[0].save(gif, "GIF", save_all=True, append_images=images[1:], duration=500, loop=0)
     caption = f"{'Wind speed' if summary.wind else channel.label} through one storm"
-    report.figures.append((caption, "gif", base64.b64encode(gif.getvalue()).decode()))
+    report.figures.append(Picture(caption, gif.getvalue()))
 
 
 def estimates_report(

@@ -1,7 +1,5 @@
 """Send a run's settings, curves, figures and scores to a dashboard."""
 
-import base64
-import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -92,15 +90,14 @@ class TensorBoard(Tracker):
 
 
 def _figures(report: Report) -> Iterator[tuple[str, Image.Image]]:
-    for number, (caption, _, data) in enumerate(report.figures):
-        name = "".join(letter if letter.isalnum() else " " for letter in caption[:40])
-        image = Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB")
-        yield f"figures/{number:02} {' '.join(name.split())}", image
+    for number, picture in enumerate(report.figures):
+        name = f"figures/{number:02} {' '.join(picture.words)}"
+        yield name, Image.open(picture.as_pixels()).convert("RGB")
 
 
 def _own_scores(scores: pd.DataFrame) -> dict[str, float]:
     own = scores[~scores.baseline]
-    names = "scores/" + own.stage + " " + column_titles(own)
+    names = "scores/" + own.stage + " " + column_titles(own.assign(stage=""))
     return dict(zip(names, own.value, strict=True))
 
 

@@ -26,6 +26,7 @@ class RunFolder(Run):
     """Writes each kind of result, whole or not at all. For its arguments, see `Run`."""
 
     scores: pd.DataFrame | None = None
+    command = ""  # that runs the job, if the command line did
 
     def write_text(self, name: str, text: str) -> None:
         with self.claim.writing(name) as path:
@@ -97,12 +98,22 @@ class RunFolder(Run):
             with self.claim.writing(name) as path:
                 checkpoint.save(model, path)
 
+    def _write_figures(self, report: Report) -> None:
+        for number, picture in enumerate(report.figures):
+            if picture.figure is not None:
+                name = f"figures/{number + 1:02}-{'-'.join(picture.words).lower()}.svg"
+                self.write_text(name, picture.content.decode())
+                report.figure_files[number] = name
+
     def finish(self, report: Report) -> None:
         if self.scores is not None:
             report.tables += own_score_tables(self.scores, self.claim.record["metrics"])
             report.answer = self.claim.record["answer"]
             if baselines := baselines_explained(self.scores):
                 report.facts = report.facts | {"Baselines": baselines}
+            self._write_figures(report)
+        if self.command:
+            report.facts = report.facts | {"Command": without_secrets(self.command)}
         if (seed := self.claim.record.get("seed")) is not None:
             report.facts = report.facts | {"Seed": str(seed)}
         report.files = [
