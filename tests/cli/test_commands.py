@@ -105,6 +105,7 @@ def test_a_run_is_replaced_only_on_request(trained, waves_file, tmp_path):
     run(*command, f"out={tmp_path}", "overwrite=true")
     assert {file.name for file in tmp_path.iterdir()} == {
         "config.yaml",
+        "figures",
         "provenance.json",
         "regional_scores.csv",
         "report.html",
@@ -179,3 +180,20 @@ def test_a_model_of_ones_own_is_trained_and_loaded_by_its_class(waves_file, tmp_
         run("evaluate", data, f"ckpt={out}", f"out={tmp_path}/b")
     run("evaluate", data, f"ckpt={out}", "model_class=mine.Mine", f"out={tmp_path}/b")
     assert (tmp_path / "b/scores.csv").read_text() == (out / "scores.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train data.path=none.nc", "No file matches"),
+        ("predict ckpt=none input=none.nc", "No file matches"),
+        ("train data.pth=none.nc", "No setting"),
+        ("compare .", "No run"),
+    ],
+)
+def test_a_mistake_is_answered_without_importing_torch(command, message, tmp_path):
+    code = "import sys; sys.modules['torch'] = None; from isotach.cli.main import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *command.split()], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert message in done.stderr

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 import time
 import traceback
 from argparse import Namespace
@@ -28,9 +29,12 @@ from isotach.cli.settings import CONF, explain, normalized, require_model_of
 from isotach.cli.stored import read_config, require_trusted
 from isotach.errors import DivergenceError, InputError, exit_with_cause, listing, without_secrets
 from isotach.files import write_text
+from isotach.paths import find_files
 from isotach.progress import say
+from isotach.runs.settings import flattened
 
 FAILURE = "error.txt"
+READ = "data.path", "observations.path", "ckpt", "input", "init"  # the usual files of a job
 
 
 def launch(command: str, arguments: list[str]) -> None:
@@ -98,13 +102,17 @@ def run_command(command: str, arguments: list[str], is_stored: bool, config: Dic
         whole: Any = OmegaConf.to_container(config, resolve=True)
         if is_stored:
             require_trusted(whole, arguments)
+        if runtime.mode != RunMode.MULTIRUN:
+            _require_files(whole, arguments)
+        own = [x.removeprefix("++") for x in runtime.overrides.task if not x.startswith("++out=")]
+        typed = shlex.join(["isotach", command, *(["config=config.yaml"] if is_stored else own)])
         job, choices = job_settings(command, whole, runtime.overrides.task), runtime.runtime.choices
         out = Path(str(job["out"])).expanduser()
 
         def run(folder: Path, **options: Any) -> Any:
             if command == "train" and choices.get("workflow"):
                 require_model_of(choices["workflow"], choices["model"])
-            return run_job(command, job, folder, **options)
+            return run_job(command, job, folder, typed=typed, **options)
 
         if runtime.mode != RunMode.MULTIRUN:
             run(out)
@@ -116,6 +124,14 @@ def run_command(command: str, arguments: list[str], is_stored: bool, config: Dic
             swept = [x for x in runtime.overrides.task if not _is_among(x, arguments)]
             _run_in_sweep(run, out / _folder_name(swept), out.resolve().name)
     return ""
+
+
+def _require_files(config: dict[str, Any], arguments: list[str]) -> None:
+    """A mistyped path is answered before the seconds that importing torch takes."""
+    given = {x.partition("=")[0].lstrip("+") for x in arguments}
+    for name, path in flattened(config).items():
+        if name in given and name.endswith(READ) and isinstance(path, str) and "://" not in path:
+            find_files(path)
 
 
 def _is_among(setting: str, arguments: list[str]) -> bool:
