@@ -85,6 +85,7 @@ class Diagnostics(nn.Module):
         self.awaited: dict[int, Tensor] = {}  # the truths that it has yet to be scored against
         self.means: list[Tensor] = []
         self.spreads: list[Tensor] = []
+        self.error_sums = torch.zeros(())  # at each point: of the count, errors and their squares
         self.latest: dict[str, Tensor] = {}
         self.earlier_cycles = 0  # of the runs that this one continues
         self.clamped = 0  # values that a model step took too far from the ensemble
@@ -186,6 +187,10 @@ class Diagnostics(nn.Module):
             spread = variance_of(members).sqrt().float()
             self.means.append(self.latest["analysis"].cpu())
             self.spreads.append(self.constraints.blanked(spread).cpu())
+            if truth is not None and self.cycle_count() > self.spin_up:
+                error = self.means[-1] - truth.cpu()
+                terms = torch.stack([error.isfinite(), error, error.square()])
+                self.error_sums = self.error_sums.cpu() + terms.nan_to_num()
 
     def _add_withheld(
         self, series: Series, observed: Tensor, withheld: Observations, time: int
@@ -273,7 +278,7 @@ class Diagnostics(nn.Module):
 
     def get_extra_state(self) -> dict[str, Any]:
         kept = "times", "means", "spreads", "latest", "earlier_cycles", "clamped", "screened"
-        state = {name: getattr(self, name) for name in (*kept, "smoothed", "awaited")}
+        state = {name: getattr(self, name) for name in (*kept, "smoothed", "awaited", "error_sums")}
         return state | {"series": self.scorer.series, "by_region": self.regional.series}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:

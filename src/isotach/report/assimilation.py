@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from isotach.assimilation.diagnostics import Diagnostics
-from isotach.data.times import to_datetimes
+from isotach.data.times import date_text, to_datetimes
 from isotach.errors import listing
 from isotach.report.curves import COLOURS, MOST_CHANNELS, panels, plain
 from isotach.report.maps import map_rows
@@ -21,9 +21,8 @@ LINES = STAGES | {"smoothed": ":"}
 CURVES = {  # the first that a run has are drawn
     "withheld_rmse": "Withheld RMSE",
     "rmse": "RMSE",
-    "mae": "MAE",
-    "innovation_rms": "Innovation RMS",
     "spread": "Spread",
+    "innovation_rms": "Innovation RMS",
     "innovation_ratio": "Expected over actual innovation",
 }
 
@@ -37,6 +36,13 @@ def assimilation_report(
     notes: list[str],
     simulated: bool,
 ) -> Report:
+    first, *_, last = 2 * diagnostics.settled_times()
+    facts = facts | {
+        "Scored": f"{len(diagnostics.settled_times())} of {len(diagnostics.times)} cycles, from "
+        f"{date_text(first)} to {date_text(last)}",
+        "Stages": "The background is the forecast of one step after inflation, so it can be wider "
+        "than the forecast of that lead. The analysis has taken in the observations.",
+    }
     report, layout = Report(title, simulated, facts, list(notes)), diagnostics.layout
     ratios = scores.query("metric == 'spread_ratio' and stage == 'background' and not baseline")
     if (collapsed := ratios[ratios.value < COLLAPSED].variable).size:
@@ -138,6 +144,7 @@ def _rank_histogram(panel: Axes, diagnostics: Diagnostics, channel: int) -> bool
         panel.bar(ranks + offset, shares[channel], 0.4, color=colour, label=stage)
     panel.axhline(1 / len(ranks), color="black", linewidth=0.8, label="reliable")
     panel.set_title(plain(f"Rank histogram of {diagnostics.labels[channel]}"), size=10, y=1.0)
+    panel.set(xlabel="members below the truth", ylabel="share of the area")
     panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     panel.margins(y=0.3)
     panel.legend(fontsize=8, ncols=3, frameon=False, loc="upper center", columnspacing=0.8)

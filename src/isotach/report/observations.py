@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 
 from isotach.assimilation.diagnostics import Diagnostics
@@ -10,10 +11,11 @@ from isotach.data.times import HOUR
 from isotach.geo.coastlines import coastlines
 from isotach.geo.grid import Grid
 from isotach.report.curves import WIDTH
-from isotach.report.maps import decorate
+from isotach.report.maps import decorate, map_rows
 from isotach.report.page import Cell, Report, Table
 from isotach.report.tables import number, with_units
 
+MAPPED_CHANNELS, MOST_SITES = 3, 2000  # more sites would hide the map
 HEADER = [
     *("variable", "stated observation error", "estimated"),
     *("background spread", "estimated background error", "observations"),
@@ -34,6 +36,28 @@ def add_observations(
     if len(sites) and len(grid.lat) > 1:
         caption = f"Each site's impact on the error of the {lead / HOUR:g} h forecast (EFSO)"
         report.add_figure(caption, _impact_map(sites, grid))
+
+
+def add_error_maps(report: Report, innovations: pd.DataFrame, diagnostics: Diagnostics) -> None:
+    """The analysis's error and spread over all scored cycles, as the figures after the first."""
+    layout, earlier = diagnostics.layout, len(report.figures)
+    if not diagnostics.error_sums.ndim or len(layout.grid.lat) == 1:
+        return
+    bias, squared = diagnostics.error_sums[1:] / diagnostics.error_sums[0]
+    spreads = diagnostics.spreads[-len(diagnostics.settled_times()) :]
+    variance = sum((x.square() for x in spreads), torch.zeros(())) / len(spreads)
+    sites = innovations[innovations.used][["lat", "lon"]].drop_duplicates()
+    sites, west = sites[: len(sites) * (len(sites) <= MOST_SITES)], layout.grid.eastward[0]
+    for k in [k for k, label in enumerate(diagnostics.scored) if label][:MAPPED_CHANNELS]:
+        row = {"analysis RMSE": squared[k].sqrt(), "analysis spread": variance[k].sqrt()}
+        maps = {name: x.numpy() for name, x in (row | {"mean error": bias[k]}).items()}
+        figure = map_rows(layout.grid, [maps], layout.units[k])
+        figure.axes[0].plot(west + (sites.lon - west) % 360, sites.lat, ".", color="navy", ms=1.5)
+        caption = f"{layout.labels[k]} over the scored cycles" + ", with the sites" * bool(
+            len(sites)
+        )
+        report.add_figure(caption, figure)
+    report.figures[1:] = report.figures[earlier:] + report.figures[1:earlier]
 
 
 def _impact_map(sites: pd.DataFrame, grid: Grid) -> Figure:

@@ -29,7 +29,7 @@ from isotach.forecast.transition import Persistence, TransitionModel
 from isotach.memory import require_memory
 from isotach.report.assimilation import assimilation_report
 from isotach.report.learned_filter import add_learned
-from isotach.report.observations import add_observations
+from isotach.report.observations import add_error_maps, add_observations
 from isotach.runs import checkpoint
 from isotach.runs.building import Builder, Start, model_to_train
 from isotach.runs.trainer import TrainerOptions, begin_job
@@ -168,6 +168,7 @@ def assimilate(
     table = run.write_scores(table)
     title = f"Assimilation, {PERIOD_NAMES[period]} period"
     report = assimilation_report(title, table, by_cycle, own.diagnostics, facts, notes, simulated)
+    add_error_maps(report, innovations, own.diagnostics)
     add_observations(report, innovations, own.diagnostics, outputs.innovations.lead)
     if isinstance(filter, EnKF) and own.derived and own.derived.learned:
         add_learned(report, filter, own.derived)
