@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -120,3 +122,25 @@ def test_someone_elses_forecast_gets_a_row(trained, waves_file, tmp_path):
         for k in (trained, tmp_path / "both")
     ]
     assert prints[0]["scored"] != prints[1]["scored"]
+
+
+def test_a_heading_names_the_job_and_its_file_and_rows_lead_to_their_runs(trained, tmp_path):
+    (comparison,) = compare([trained], tmp_path / "table")
+    assert comparison.title == "Forecasts on waves.nc: 1 run"
+    own, *baselines = (row[0] for row in comparison.table().rows)
+    assert (tmp_path / "table" / own.link).samefile(trained / "report.html")
+    assert not own.interval and {x.interval for x in baselines} == {"baseline"}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_wide_table_compiles_within_the_page(trained, tmp_path):
+    fake_run(tmp_path / "odd", 1, model=r"[a_b & 100% ≥ #1 ~\x")
+    compare([trained, tmp_path / "odd"], tmp_path, metrics=["rmse", "acc"])
+    body = r"\begin{document}Table \ref{tab:comparison1}.\input{comparison}\end{document}"
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    (tmp_path / "paper.tex").write_text(start + body)
+    for _ in range(2):
+        command = "pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"
+        log = subprocess.check_output(command, cwd=tmp_path).decode(errors="replace")
+    assert "Overfull" not in log and "undefined" not in log and "too large" not in log
+    assert (tmp_path / "comparison.tex").read_text("utf-8").count("continued") > 2

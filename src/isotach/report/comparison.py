@@ -1,6 +1,5 @@
 """Comparisons of runs, as tables and as a page with a scorecard and curves."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,17 +10,16 @@ from matplotlib.figure import Figure
 from isotach.report.curves import COLOURS, WIDTH, panels, plain
 from isotach.report.page import SIMULATED_LABEL, Cell, Report, Table
 from isotach.report.tables import METRIC_TITLES, as_csv, interval_text, number
+from isotach.report.text_tables import latex, markdown
 from isotach.scores.comparison import SIGNIFICANT
 from isotach.scores.table import BEST
 
-MOST_ROWS, MOST_CURVES = 30, 12
+MOST_ROWS, MOST_COLUMNS, MOST_CURVES = 30, 12, 12
+SCALED = "rmse", "mae", "crps"  # as a retrieval's means over its variables
 LEGEND = (
     "The best in each column is bold. * marks a lead over the runner-up that is significant at "
     "5%, by a paired block bootstrap."
 )
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "\n": " "}
-LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
 
 
 @dataclass(frozen=True)
@@ -33,18 +31,20 @@ class Comparison:
     scores: pd.DataFrame
     runs: int
     simulated: bool
+    subject: str  # the job and its data
+    pages: dict[int, str]  # the report of each group's first run, seen from the comparison's page
 
     @property
     def title(self) -> str:
         about = "".join(f", {name}={value}" for name, value in self.about.items())
-        return (
-            f"{self.runs} run{'s' * (self.runs > 1)}{about}"
-            + f" ({SIMULATED_LABEL})" * self.simulated
-        )
+        title = f"{self.subject}: {self.runs} run{'s' * (self.runs > 1)}{about}"
+        return title + f" ({SIMULATED_LABEL})" * self.simulated
 
     def labelled_scores(self) -> pd.DataFrame:
         """The scores, each with its settings and the number of its line."""
-        scores = self.scores.join(self.settings, on="group", rsuffix="_setting")
+        scores = self.scores.merge(
+            self.settings, "left", left_on="group", right_index=True, suffixes=("", "_setting")
+        )
         scores.loc[scores.constant, self.settings.columns.intersection(scores.columns)] = ""
         line = [scores.baseline, scores.model, scores.group.mask(scores.constant, -1)]
         return scores.assign(line=scores.groupby(line, sort=False).ngroup())
@@ -58,7 +58,12 @@ class Comparison:
         columns = scores.drop_duplicates("column").sort_values("column")
         rows: dict[int, tuple[list[Cell], dict[int, Cell]]] = {}
         for one in scores.to_dict("records"):
-            _, cells = rows.setdefault(one["line"], ([Cell(str(one[k])) for k in labels], {}))
+            model = Cell(
+                one["model"], "baseline" * one["baseline"], link=self.pages.get(one["group"], "")
+            )
+            _, cells = rows.setdefault(
+                one["line"], ([model, *(Cell(str(one[k])) for k in labels[1:])], {})
+            )
             text = number(one["value"]) + "*" * (one["p_value"] < SIGNIFICANT)
             cells[one["column"]] = Cell(text, interval_text(one), one["best"])
         lines = [
@@ -69,54 +74,26 @@ class Comparison:
 
 
 def column_titles(scores: pd.DataFrame) -> pd.Series:
-    def part(name: str, form: str, always: bool = False) -> pd.Series:
-        values = scores[name].fillna("").replace({0: "", "1": ""})
-        needed = always or values.nunique() > 1
-        return values.map(lambda value: form.format(value) if value != "" and needed else "")
+    def part(name: str, form: str) -> pd.Series:
+        values = scores[name].astype(object).fillna("").replace({0: "", "1": ""})
+        return values.map(lambda value: form.format(value) if value != "" else "")
 
     titles = scores.metric.map(lambda name: name if "_" in name else METRIC_TITLES.get(name, name))
     titles = titles.replace("spread_ratio", "spread/error").str.replace("_", " ")
+    # A lead says that it is a forecast, and an estimate is the only stage that has no name.
+    stages = part("stage", "{} ").replace({"forecast ": "", "estimate ": ""})
+    titles = titles.mask(
+        (scores.variable.fillna("") == "")
+        & (scores.stage == "estimate")
+        & scores.metric.isin(SCALED),
+        "scaled " + titles,
+    )
     parts = (
-        part("event", " {}", True),
-        part("lead_hours", " {:g} h", True),
-        part("units", " ({})", True),
+        part("event", " {}"),
+        part("lead_hours", " {:g} h"),
+        part("units", " ({})"),
     )
-    return (
-        part("stage", "{} ")
-        + part("variable", "{} ", True)
-        + titles
-        + parts[0]
-        + parts[1]
-        + parts[2]
-    )
-
-
-def markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|&$~!]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
-
-    rows = [[escaped(name) for name in table.header], ["---"] * len(table.header)]
-    rows += [
-        [f"**{escaped(c.text)}**" if c.best else escaped(c.text) for c in r] for r in table.rows
-    ]
-    return f"{escaped(table.title)}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-
-def latex(table: Table) -> str:
-    """For the booktabs package."""
-
-    def escaped(cell: Cell) -> str:
-        text = cell.text.translate(str.maketrans(LATEX))
-        return rf"\textbf{{{text}}}" if cell.best else text
-
-    header, *rows = (
-        " & ".join(map(escaped, row)) + r" \\"
-        for row in [list(map(Cell, table.header)), *table.rows]
-    )
-    columns = "l" * table.label_columns + "r" * (len(table.header) - table.label_columns)
-    lines = [r"\begin{table}", rf"\caption{{{escaped(Cell(table.title))}}}"]
-    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    return stages + part("variable", "{} ") + titles + parts[0] + parts[1] + parts[2]
 
 
 def comparison_report(comparisons: Sequence[Comparison], figures: bool = True) -> Report:
@@ -130,7 +107,7 @@ def comparison_report(comparisons: Sequence[Comparison], figures: bool = True) -
         report.tables.append(comparison.table())
     for comparison in comparisons[:4] if figures else ():
         scores, title = _named_lines(comparison), comparison.title
-        for caption, figure in (("Scorecard", _scorecard(scores)), *_curves(scores, comparison)):
+        for caption, figure in (*_scorecards(scores), *_curves(scores, comparison)):
             report.add_figure(f"{caption}: {title}", figure, comparison.simulated)
     return report
 
@@ -142,7 +119,8 @@ def comparison_files(comparisons: Sequence[Comparison]) -> Iterator[tuple[str, s
         "comparison.md",
         "\n".join([*map(markdown, report.tables), LEGEND.replace("*", r"\*"), ""]),
     )
-    yield "comparison.tex", "\n".join(map(latex, report.tables))
+    tables = (latex(x, f"comparison{k}", LEGEND) for k, x in enumerate(report.tables, 1))
+    yield "comparison.tex", "\n".join(["% It needs the packages booktabs and graphicx.", *tables])
     yield "comparison.csv", comparison_csv(comparisons)
 
 
@@ -165,10 +143,17 @@ def _named_lines(comparison: Comparison) -> pd.DataFrame:
     return scores.assign(name=scores.line.map(names.map(plain)))
 
 
-def _scorecard(scores: pd.DataFrame) -> Figure:
-    """How far each entry is behind the best, for the entries that rank highest on average."""
+def _scorecards(scores: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
     shown = scores[scores.shown & scores.shortfall.notna()]
-    shown = shown[shown.column.isin(shown.column.unique()[:MOST_CURVES])]
+    columns, lines = shown.column.unique(), shown.line.nunique()
+    caption = "Scorecard" + f" of the best {MOST_ROWS} of {lines} entries" * (lines > MOST_ROWS)
+    for first in range(0, len(columns), MOST_COLUMNS):
+        part = shown[shown.column.isin(columns[first : first + MOST_COLUMNS])]
+        yield caption + ", continued" * bool(first), _scorecard(part)
+
+
+def _scorecard(shown: pd.DataFrame) -> Figure:
+    """How far each entry is behind the best, for the entries that rank highest on average."""
     best = shown.groupby("column").shortfall.transform("min")
     scale = best.abs().clip(lower=1e-12).mask(shown.metric.map(BEST).isin([0, 1]), 1)
     shown = shown.assign(behind=100 * (shown.shortfall - best) / scale, title=column_titles(shown))

@@ -1,6 +1,7 @@
 """Gather run folders into comparison tables. It needs no torch, so it starts at once."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -22,6 +23,14 @@ from isotach.scores.table import COLUMNS, Best
 
 TEXTS = dict.fromkeys(("model", "variable", "metric", "stage", "event", "units"), str)
 UNSHOWN = ("seed", "workflow.", "model._", "filter._", "data._", "observations._")
+JOBS = {  # by the workflow's module
+    "forecast": "Forecasts",
+    "assimilate": "Analyses",
+    "learn_filter": "Analyses",
+    "maptyping": "Map typing",
+    "retrieval": "Retrieval",
+    "chain": "Warnings",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,14 @@ class Run:
     simulated: bool
     scores: pd.DataFrame
     own_metrics: dict[str, Best]
+
+    @property
+    def subject(self) -> str:
+        """The job and its data, in words."""
+        jobs = self.settings.get("workflow.train") or self.settings.get("workflow.evaluate", "")
+        job = JOBS.get(str(jobs).rpartition(".")[0].rpartition(".")[2], "Scores")
+        path = self.settings.get("data.path") and _brief(self.settings, "data.path")
+        return f"{job} on {path}" if path else job
 
 
 def find_runs(paths: Sequence[str | PathLike[str]]) -> Iterator[Run]:
@@ -86,7 +103,7 @@ def compare(
     for metric in metrics or ():
         require_choice("metric", metric, sorted(available))
     everywhere = _differing(runs)
-    comparisons = [_compared(own, everywhere, metrics) for own in by_test.values()]
+    comparisons = [_compared(own, everywhere, metrics, Path(out or "")) for own in by_test.values()]
     for name, text in () if out is None else comparison_files(comparisons):
         write_text(Path(out or "") / name, text)
     return comparisons
@@ -110,7 +127,9 @@ def _differing(runs: list[Run]) -> list[str]:
     ]
 
 
-def _compared(runs: list[Run], everywhere: list[str], metrics: Sequence[str] | None) -> Comparison:
+def _compared(
+    runs: list[Run], everywhere: list[str], metrics: Sequence[str] | None, out: Path
+) -> Comparison:
     own_names = [str(next(iter(run.scores.model[~run.scores.baseline]), "")) for run in runs]
     by_model: dict[str, list[Run]] = {}
     for run, name in zip(runs, own_names, strict=True):
@@ -143,10 +162,19 @@ def _compared(runs: list[Run], everywhere: list[str], metrics: Sequence[str] | N
     shared = [
         k
         for k in everywhere
-        if k not in shown and k.startswith(("data.", "observations.", "period", "cycles"))
+        if k not in (*shown, "data.path")
+        and k.startswith(("data.", "observations.", "period", "cycles"))
     ]
+    pages = {
+        group: Path(os.path.relpath(run.folder, out), "report.html").as_posix()
+        for group, run in zip(numbers[::-1], runs[::-1], strict=True)
+    }
     return Comparison(
-        about={k: _text(runs[0].settings, k) for k in shared if k in runs[0].settings},
+        about={
+            k: _brief(runs[0].settings, k) for k in shared if runs[0].settings.get(k) is not None
+        },
+        subject=runs[0].subject,
+        pages=pages,
         settings=settings,
         scores=ranked(rows, chosen, resamples, own_metrics),
         runs=len(runs),
@@ -157,3 +185,11 @@ def _compared(runs: list[Run], everywhere: list[str], metrics: Sequence[str] | N
 def _text(settings: dict[str, Any], name: str) -> str:
     value = settings.get(name, "")
     return "default" if value is None else str(value)
+
+
+def _brief(settings: dict[str, Any], name: str) -> str:
+    """For a heading, a path loses its folders. A glob keeps the last."""
+    if not name.endswith(("path", "positions", "stations")) or not isinstance(settings[name], str):
+        return _text(settings, name)
+    path = Path(settings[name])
+    return "/".join(path.parts[-2:]) if "*" in path.name else path.name
