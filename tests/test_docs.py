@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -71,3 +73,13 @@ def test_every_link_leads_to_a_file():
 def test_the_examples_of_extending_are_short():
     lengths = [code.count("\n") for name, code in EXAMPLES.items() if name.startswith("extending")]
     assert len(lengths) >= 7 and max(lengths) < 30
+
+
+def test_the_site_builds_with_its_reference_and_loads_nothing_from_elsewhere(tmp_path):
+    command = "-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", tmp_path / "site"
+    subprocess.run([sys.executable, *command], check=True)
+    pages = {page.stem: page.read_text("utf-8") for page in tmp_path.glob("site/*.html")}
+    assert set(PAGES) - {"README"} <= set(pages) and "Gaspari-Cohn taper reaches" in pages["api"]
+    assert not re.search(
+        r'<(script|link|img)[^>]*(src|href)="(https?:)?//', "".join(pages.values())
+    )
