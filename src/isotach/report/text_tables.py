@@ -27,7 +27,7 @@ def latex(table: Table, label: str, legend: str) -> str:
     """For the packages booktabs and graphicx. What is still too wide is scaled down."""
     labels = range(table.label_columns)
     scores = range(table.label_columns, max(len(table.header), table.label_columns + 1))
-    parts = []
+    parts: list[str] = []
     for top in range(0, len(table.rows), LATEX_ROWS):
         for left in scores[::LATEX_COLUMNS]:
             columns = [*labels, *range(left, min(left + LATEX_COLUMNS, len(table.header)))]
