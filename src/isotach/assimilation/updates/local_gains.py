@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor
 
+from isotach.assimilation.updates.local_transforms import solved_both
+
 TOLERANCE = 1e-3  # on a pessimistic estimate of the relative error
 FLOAT32_CONDITION = 4000
 NEGLIGIBLE = 1e-7  # an observation's tapered weight, beside the background's
@@ -36,7 +38,7 @@ def local_gains(s: Tensor, taper: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         s, taper, z = (x.to(dtype).contiguous() for x in (s, taper, z))
         for_mean, for_anomalies = _by_iteration(s, taper, z, bound, degree)
     else:  # in float32, LAPACK can return NaN for so wide a range of values
-        for_mean, for_anomalies = _by_eigenvalues(s.double(), taper.double(), z.double())
+        for_mean, for_anomalies = _by_points(s.double(), taper.double(), z.double(), bound)
     return for_mean, for_anomalies
 
 
@@ -67,7 +69,7 @@ def _by_iteration(s: Tensor, taper: Tensor, z: Tensor, bound: float, degree: int
     return [weighted(total) for total in sums]
 
 
-def _by_eigenvalues(s: Tensor, taper: Tensor, z: Tensor) -> list[Tensor]:
+def _by_points(s: Tensor, taper: Tensor, z: Tensor, bound: float) -> list[Tensor]:
     """Point by point, among its observations or among the samples, whichever are fewer."""
     (tiles, points, near), samples = taper.shape, s.shape[2]
     taper, z = taper.flatten(0, 1), z.unflatten(1, (-1, points)).permute(0, 2, 3, 1).flatten(0, 1)
@@ -78,13 +80,20 @@ def _by_eigenvalues(s: Tensor, taper: Tensor, z: Tensor) -> list[Tensor]:
         roots = weights.sqrt()[..., None]
         b = s[chosen[:, None] // points, index].mul_(roots)  # √W S
         few = b.shape[1] <= samples
-        eigenvalues, vectors = torch.linalg.eigh(b @ b.mT if few else b.mT @ b)
-        functions = transform_functions(1 + eigenvalues.clamp(min=0))[..., None]
-        parts = functions * (vectors.mT @ (b @ z[chosen] if few else z[chosen]))
-        gains = torch.stack([vectors @ x if few else b @ (vectors @ x) for x in parts]) * roots
+        gram, right = (b @ b.mT, b @ z[chosen]) if few else (b.mT @ b, z[chosen])
+        gains = torch.stack([x if few else b @ x for x in _applied(gram, right, bound)]) * roots
         whole = gains.new_zeros(2, len(chosen), near, z.shape[2])
         return whole.scatter_(2, index[None, ..., None].expand_as(gains), gains)
 
     order = counts.argsort(descending=True)
     gains = torch.cat([solve(x) for x in order.split(POINTS_PER_SOLVE[s.device.type])], 1)
     return list(gains[:, order.argsort()].unflatten(1, (tiles, points)).movedim(4, 2).flatten(2, 3))
+
+
+def _applied(gram: Tensor, right: Tensor, bound: float) -> tuple[Tensor, ...]:
+    """Both functions of I + `gram`, times `right`."""
+    if not gram.is_cpu:  # a GPU is slow to decompose many small matrices, and fast to multiply them
+        return solved_both(gram, right, right, bound)
+    eigenvalues, vectors = torch.linalg.eigh(gram)
+    functions = transform_functions(1 + eigenvalues.clamp(min=0))[..., None]
+    return tuple(vectors @ x for x in functions * (vectors.mT @ right))

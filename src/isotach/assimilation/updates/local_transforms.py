@@ -15,9 +15,15 @@ def transforms(products: Tensor, bound: float) -> Tensor:
     observed anomalies Y. No eigenvalue of A = I + Sᵀ W S exceeds `bound`.
     """
     samples = products.shape[-2]
-    gram, innovation, anomalies = products.tensor_split([samples, samples + 1], -1)
-    a = gram + torch.eye(samples, dtype=gram.dtype, device=gram.device)
-    return _solved(a, innovation) - _solved(a + square_root(a, bound), anomalies)
+    parts = products.tensor_split([samples, samples + 1], -1)
+    for_mean, for_anomalies = solved_both(parts[0], parts[1], parts[2], bound)
+    return for_mean - for_anomalies
+
+
+def solved_both(gram: Tensor, first: Tensor, second: Tensor, bound: float) -> tuple[Tensor, Tensor]:
+    """A⁻¹ `first` and (A + √A)⁻¹ `second`, for A = I + `gram`."""
+    a = gram + torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)
+    return _solved(a, first), _solved(a + square_root(a, bound), second)
 
 
 def square_root(a: Tensor, bound: float) -> Tensor:
