@@ -1,5 +1,6 @@
 """The `isotach` command. It imports nothing heavy until it knows what to run."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -32,6 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if command in ("-h", "--help"):
         print(USAGE, end="")
         return
+    # By default torch's threads spin 30 times as long while they wait for each other, which on a
+    # busy machine keeps the awaited thread from its core. It is read when torch is imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     with exit_with_cause():
         require_choice("command", command, COMMANDS)
         if command == "demo":
