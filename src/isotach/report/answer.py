@@ -57,7 +57,7 @@ def answer(scores: pd.DataFrame, files: Sequence[str]) -> list[str]:
     if (own := rows[~rows.baseline]).empty:
         return []
     sentences = [
-        f"This run scored {own.model.iloc[0]}{f' with {listing(files, 4)}' * bool(files)}."
+        f"This run scored {own.model.iloc[0]}{f', and read {listing(files, 4)}' * bool(files)}."
     ]
     sign = -1 if own.metric.iloc[0] == "bss" else 1
     names = rows.variable.fillna(rows.event).fillna("the stations' probabilities")
