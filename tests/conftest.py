@@ -51,7 +51,8 @@ def trained(tmp_path_factory, waves_file):
     """The run folder of a small model of `waves_file`. Its test period has 20 times."""
     out = tmp_path_factory.mktemp("runs") / "forecast"
     split = "data.val_from=2020-01-13", "data.test_from=2020-01-16"
-    run("train", f"data.path={waves_file}", *split, *TINY_MODEL, f"out={out}")
+    longer = "data.epoch_batches=60"  # after 30, a filter does better on these waves with no model
+    run("train", f"data.path={waves_file}", *split, *TINY_MODEL, longer, f"out={out}")
     return out
 
 
