@@ -86,14 +86,15 @@ def clustered_sites():
 
 
 @torch.no_grad()
-def cycles(data, network, kind, count):
-    model, experiment = Drift(data.summary).eval(), Experiment(data, network)
+def cycles(data, network, kind, count, device="cpu"):
+    model, experiment = Drift(data.summary).to(device).eval(), Experiment(data, network)
     callback, _ = kind(residuals=20).callback(model, experiment, Diagnostics(data.layout))
+    callback.on_test_start(None, model)
     seconds = []
     for now in experiment.times[: count + 1].tolist():
-        truth, model.seconds = data.record.at(torch.tensor([now]))[0], 0
+        truth, model.seconds = data.record.at(torch.tensor([now]))[0].to(device), 0
         seconds.append(median_time(1, callback.cycle_to, now, model, truth)[0] - model.seconds)
-    observations = callback.observer(truth, now)
+    observations = callback.observer(truth, now).to(device)
     with Waits() as waits:
         callback.cycle.step(callback.state, model, observations)
     return len(observations), np.median(seconds[1:]), waits.count

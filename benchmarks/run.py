@@ -25,6 +25,7 @@ SECTIONS = {
     "scale": "Larger inputs",
     "pruning": "Pruning",
     "reading": "Reading files",
+    "gpu": "On a GPU",
 }
 
 
@@ -46,7 +47,7 @@ def section(name):
 def main(names):
     old = PAGE.read_text("utf-8") if PAGE.exists() else ""
     texts = dict(re.findall(r"^## (.*?)\n\n(.*?)\n?(?=^## |\Z)", old, re.M | re.S))
-    for name in names or SECTIONS:
+    for name in names or [k for k in SECTIONS if k != "gpu" or torch.cuda.is_available()]:
         texts[SECTIONS[name]] = section(name)
         print(texts[SECTIONS[name]], flush=True)
         parts = [f"## {k}\n\n{texts[k].strip()}\n" for k in SECTIONS.values() if k in texts]

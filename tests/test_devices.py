@@ -1,6 +1,9 @@
-"""Every default job, with its baselines, under the rules of a GPU. Map typing has its own test."""
+"""Every default job, with its baselines, on a GPU or under its rules. Map typing is elsewhere."""
+
+from contextlib import nullcontext
 
 import pytest
+import torch
 from pretend_gpu import pretend_gpu
 from samples import run, small_storms, waves
 
@@ -44,7 +47,7 @@ JOBS = {
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_no_device_mismatch(name, tmp_path, monkeypatch):
+def test_no_device_mismatch(name, tmp_path, monkeypatch, device):
     monkeypatch.chdir(tmp_path)
     fields = waves()
     wave = fields.msl.drop_attrs() - 101_000
@@ -52,8 +55,14 @@ def test_no_device_mismatch(name, tmp_path, monkeypatch):
     table = fields.msl[68:, 4:8, 1:12].to_dataframe("value").reset_index()
     table.assign(variable="msl", error=50).to_csv("o.csv")
     small_storms().isel(sample=slice(0, 60, 2)).to_netcdf("s.nc")
-    with pretend_gpu() as gpu:
+    with pretend_gpu() if device == "cpu" else nullcontext() as pretended:
         for command in JOBS[name]:
-            before = gpu.operations
-            run(*command.split())
-            assert gpu.operations > before + 50, command
+            before = operations(pretended)
+            run(*command.split(), f"trainer.accelerator={device}")
+            assert operations(pretended) > before + 50, command
+
+
+def operations(pretended):
+    if pretended:
+        return pretended.operations
+    return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
