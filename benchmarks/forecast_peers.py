@@ -9,17 +9,14 @@ A run that is in the folder is not repeated. The graph model needs `pip install 
 """
 
 import sys
-import time
-from datetime import timedelta
 from functools import partial
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
-import torch
-from lightning.pytorch.callbacks import Timer
 from matplotlib.figure import Figure
 from peer_networks import SFNO, GraphLAM
+from processor_time import limited_to
 from timing import print_header
 
 from isotach.data.datamodule import FieldsDataModule
@@ -34,24 +31,12 @@ SCORED = {"max_lead_hours": 72, "every": 15}
 FIGURE = Path(__file__).parents[1] / "docs/forecast_peers.png"
 
 
-class ProcessorTime(Timer):
-    """Counts the time on the cores, so that other work on the machine takes none from a model."""
-
-    def on_train_start(self, *_):
-        self.began = time.process_time()
-
-    def time_elapsed(self, stage=None):
-        now = time.process_time()
-        return (now - getattr(self, "began", now)) / torch.get_num_threads()
-
-
 def errors(path, folder, model, minutes, network=None):
     """The RMSE of gh_500 at 72 h, in validation and in the test."""
     split = {"val_from": "2003-01-01", "test_from": "2003-07-01"}
     data = FieldsDataModule(path, **split, epoch_batches=50, batch_size=12)
     if not (folder / "test/scores.csv").exists():
-        timer = ProcessorTime(timedelta(minutes=minutes))
-        trainer = {"callbacks": [timer], "max_epochs": -1, "limit_val_batches": 0}
+        trainer = limited_to(minutes) | {"limit_val_batches": 0}
         with RunFolder(folder, overwrite=True) as run:
             train_forecast(data, run, model=model, trainer=trainer, period="val", **SCORED)
         with RunFolder(folder / "test", overwrite=True) as run:
