@@ -13,7 +13,7 @@ from typing import Any
 
 from hydra import version
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
@@ -24,6 +24,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from isotach.cli.flags import flags_parser
 from isotach.cli.job import job_settings, run_job
 from isotach.cli.settings import CONF, explain, normalized, require_model_of
 from isotach.cli.stored import read_config, require_trusted
@@ -38,7 +39,7 @@ READ = "data.path", "observations.path", "ckpt", "input", "init"  # the usual fi
 
 
 def launch(command: str, arguments: list[str]) -> None:
-    parser = get_args_parser()
+    parser = flags_parser(command)
     flags = parser.parse_intermixed_args(arguments)
     given = {name.lstrip("+"): x for name, _, x in (x.partition("=") for x in flags.overrides)}
     new = "data" if command == "fetch" else f"runs/{datetime.now():%Y%m%d-%H%M%S-%f}"
