@@ -1,9 +1,9 @@
 """What all DataModules share: their loaders' settings, and serving a model that is trained."""
 
-import multiprocessing
+import sys
 from copy import copy
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import dask
 import torch
@@ -13,10 +13,9 @@ from xarray.backends.file_manager import FILE_CACHE
 from isotach.errors import InputError, require_count
 
 DISK_WORKERS = 2
-Summary = TypeVar("Summary", bound=Any)
 
 
-class DataModule(LightningDataModule, Generic[Summary]):
+class DataModule[Summary: Any](LightningDataModule):
     """
     Args:
         workers: Processes that read batches while the model trains. By default there are two for
@@ -101,14 +100,13 @@ class DataModule(LightningDataModule, Generic[Summary]):
             self.served.require_unseen("test")
 
     def loader_options(self, in_memory: bool) -> dict[str, Any]:
-        # Elsewhere a worker would import the user's script again, which few scripts allow for.
-        method = (
-            multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
-        )
-        default = DISK_WORKERS if method == "fork" and not in_memory else 0
+        # Unless it is forked, a worker imports the user's script again, which few scripts allow.
+        method = "fork" if sys.platform == "linux" else None
+        default = DISK_WORKERS if method and not in_memory else 0
         workers = default if self.workers is None else self.workers
         pinned = self.device.type == "cuda" if self.pin_memory is None else self.pin_memory
-        ahead = {"prefetch_factor": self.prefetch, "worker_init_fn": _start_worker}
+        ahead: dict[str, Any] = {"prefetch_factor": self.prefetch, "worker_init_fn": _start_worker}
+        ahead["multiprocessing_context"] = method
         return {"num_workers": workers, "pin_memory": pinned} | (ahead if workers else {})
 
 
