@@ -122,3 +122,12 @@ def test_both_members_of_a_pair_drop_the_same_channels():
         first, second = dropout(ones).chunk(2)
     assert first.equal(second) and set(first.unique().tolist()) == {0, 2}
     assert dropout.training and dropout.eval()(ones).equal(ones)
+
+
+def test_a_cpu_without_bfloat16_trains_for_fewer_batches(monkeypatch):
+    decades = replace(FieldsDataModule(waves()).summary, periods={"train": [0, 400 * YEAR]})
+    model, lengths = UNetForecaster(decades, widths=[32, 48], bfloat16=False), []
+    for is_fast in (False, True):
+        monkeypatch.setattr("isotach.nn.training.has_fast_bfloat16", lambda _, x=is_fast: x)
+        lengths.append(model.training_batches(32, "cpu"))
+    assert lengths[0] == pytest.approx(0.4 * lengths[1], abs=1)

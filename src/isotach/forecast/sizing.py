@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from isotach.data.summary import DataSummary
+from isotach.nn.training import affordable
 
 LADDER = 32, 48, 64, 96, 128, 192, 256  # each resolution is one rung wider than the last
 COARSEST_SIDE = 12  # cells
@@ -48,4 +49,6 @@ def training_batches(
 ) -> int:
     """For a model whose mean batch costs so many multiplications."""
     wanted = PASSES * training_times(summary) ** 1.5 / batch_size
-    return int(min(max(wanted, FEWEST_BATCHES), BUDGET[device] / max(multiplications, 1)))
+    return int(
+        min(max(wanted, FEWEST_BATCHES), affordable(BUDGET, device) / max(multiplications, 1))
+    )

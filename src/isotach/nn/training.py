@@ -1,7 +1,7 @@
 """Parts of training: bfloat16, dropout, the best weights and averaged weights."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -15,12 +15,20 @@ from torch.optim.swa_utils import AveragedModel
 from isotach.errors import InputError, require_count
 from isotach.precision import without_tf32
 
+FLOAT32_SPEED = 0.4  # of a CPU without bfloat16, measured on the default forecast model
+
 
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 runs in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def affordable(budgets: Mapping[str, float], device: str) -> float:
+    """The work that a device does in the time in which one with bfloat16 does its budget."""
+    is_slow = device == "cpu" and not has_fast_bfloat16(torch.device(device))
+    return budgets[device] * (FLOAT32_SPEED if is_slow else 1)
 
 
 @contextmanager
