@@ -5,13 +5,11 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from io import TextIOWrapper
-from typing import TypeVar
 
 from tqdm.auto import tqdm
 
 from isotach.errors import without_secrets
 
-Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 10
 
 
@@ -41,7 +39,7 @@ class Progress:
         self.bar.close()
 
 
-def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
+def tracked[Item](items: Sequence[Item], description: str) -> Iterator[Item]:
     progress = Progress(description, len(items))
     try:
         for item in items:

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
-from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
 
-
-def for_each(job: Callable[[T], None], items: Iterable[T], device: torch.device) -> None:
+def for_each[T](job: Callable[[T], None], items: Iterable[T], device: torch.device) -> None:
     """Without gradients. Items are taken only as a core is free, so few are in memory at once."""
     cores, inference = torch.get_num_threads(), torch.is_inference_mode_enabled()
     remaining, lock = iter(items), Lock()

@@ -1,7 +1,7 @@
 """Batches of consecutive fields."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,15 +12,13 @@ from isotach.data.record import Record
 from isotach.data.times import time_of_day
 from isotach.ranks import Ranks
 
-Item = TypeVar("Item")
-
 
 class Batch(NamedTuple):
     fields: Tensor  # (batch, window, channel, lat, lon), in the file's units
     times: Tensor  # (batch, window)
 
 
-class Batches(Dataset[Item]):
+class Batches[Item](Dataset[Item]):
     """Its `__getitems__` gathers a whole batch, where `__getitem__` costs a call per sample."""
 
     def __len__(self) -> int:
@@ -36,7 +34,7 @@ class Batches(Dataset[Item]):
         return self.loader(batch_size=batch_size, sampler=sampler, **options)
 
 
-class Loader(DataLoader[Item]):
+class Loader[Item](DataLoader[Item]):
     """Its workers start only once an epoch has begun, whose seed then decides its order."""
 
     def __iter__(self) -> Any:

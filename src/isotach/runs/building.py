@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 
 from isotach.data.base import DataModule
 from isotach.nn.model import Model
 from isotach.runs.checkpoint import load_as
 
-Kind = TypeVar("Kind", bound=Model)
-Data = TypeVar("Data", bound=DataModule[Any])
 Builder = Callable[[Any], Any] | Mapping[str, Any]
 Start = str | PathLike[str] | Model | None
 
 
-def model_to_train(
+def model_to_train[Kind: Model, Data: DataModule[Any]](
     kind: Callable[..., Kind],
     model: Builder,
     data: Data,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from isotach.data.datamodule import FieldsDataModule
 from isotach.data.layout import Layout
@@ -14,8 +14,6 @@ from isotach.forecast.transition import TransitionModel
 from isotach.nn.checkpoint import read, write
 from isotach.nn.model import Model
 from isotach.runs.format1 import MODEL_CLASSES, MOVED_CLASSES
-
-Kind = TypeVar("Kind")
 
 
 def save(model: Model, path: Path) -> None:
@@ -53,7 +51,7 @@ def own_class(name: str) -> type | None:
     return found if isinstance(found, type) and found.__module__.startswith("isotach.") else None
 
 
-def load_as(kind: Callable[..., Kind], source: Any, model_class: Any = None) -> Kind:
+def load_as[Kind](kind: Callable[..., Kind], source: Any, model_class: Any = None) -> Kind:
     """A model of one family, from its checkpoint or as it is given, and ready to predict."""
     model: Any = source if isinstance(source, Model) else load(source, model_class)
     if not issubclass(type(model), cast(type, kind)):

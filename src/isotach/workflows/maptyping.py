@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,6 @@ from isotach.scores.score import Score, own_scores
 from isotach.workflows.region_types import REGION_RESULTS, without_stations, write_region_types
 from isotach.workflows.run_folder import RunFolder
 
-Fitted = TypeVar("Fitted", bound=EventModel)
 RESULTS = "probabilities.csv", "station_scores.csv", "types.csv", "flags.csv", "atlas.html"
 BASELINES: dict[str, Callable[[StationSummary], EventModel]] = {
     "gradient_som": partial(BatchSOMTyping, distance="gradient"),
@@ -120,7 +119,7 @@ def fitted_with_flags(
     return _fitted(build(data.summary), data, period, options, run, logged=logged)
 
 
-def _fitted(
+def _fitted[Fitted: EventModel](
     model: Fitted,
     data: StationsDataModule,
     period: str,

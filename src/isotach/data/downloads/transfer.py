@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import unquote
 
 import pandas as pd
@@ -18,7 +17,6 @@ from isotach.progress import say
 
 ATTEMPTS, FIRST_PAUSE = 4, 2.0
 SETTLED = pd.Timedelta("45D")  # after its end, an archive is taken to hold all of a period
-Result = TypeVar("Result")
 
 
 def is_cached(file: Path, period_end: pd.Timestamp) -> bool:
@@ -46,7 +44,7 @@ def without_login_of(text: str, url: str) -> str:
     return text
 
 
-def retried(action: Callable[[], Result], url: str) -> Result:
+def retried[Result](action: Callable[[], Result], url: str) -> Result:
     for attempt in range(1, ATTEMPTS + 1):
         try:
             return action()
