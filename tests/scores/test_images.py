@@ -85,6 +85,7 @@ def test_perception_uses_the_pretrained_weights():
     except OSError:
         pytest.skip("the weights are not in the Hugging Face cache")
     assert perception.lpips.net.slice5[-2].weight.equal(vgg.features[28].weight)
+    assert all(x.min() >= 0 for x in perception.lpips.lins.parameters())  # unlike random ones
     truth, guess = torch.tensor(TRUTH)[None], torch.tensor(GUESS)[None].clamp(0, 1)
     expected = perception.lpips(*((2 * x - 1).expand(1, 3, -1, -1) for x in (guess, truth)))
     assert perception.distance(guess, truth).item() == pytest.approx(expected.item(), rel=1e-4)

@@ -1,6 +1,7 @@
 """LPIPS and FID, from networks pretrained on ImageNet."""
 
 import warnings
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ class Perception(nn.Module):
         vgg = timm.create_model(VGG, pretrained=True).get_submodule("features").state_dict()
         self.inception: Any = timm.create_model(INCEPTION, pretrained=True, num_classes=0)
         with warnings.catch_warnings(action="ignore"):
-            self.lpips = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+            self.lpips = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+        # The file is part of the package, and in a format that torch reads only if it is trusted.
+        with (files(lpips) / "weights/v0.1/vgg.pth").open("rb") as file:
+            self.lpips.load_state_dict(torch.load(file, "cpu", weights_only=False), strict=False)
         layers = self.lpips.net.state_dict()  # named slice1.0.weight, where VGG has 0.weight
         self.lpips.net.load_state_dict({name: vgg[name.partition(".")[2]] for name in layers})
         self.eval().requires_grad_(False).to(memory_format=torch.channels_last)
