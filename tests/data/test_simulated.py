@@ -41,3 +41,9 @@ def test_weather_is_seeded_plausible_and_cached(monkeypatch):
     assert fields.msl.diff("time").std() > 50
     monkeypatch.delattr(atmosphere, "simulate_atmosphere")
     assert atmosphere.cached_atmosphere(days=10, seed=1) == path
+
+
+def test_the_weather_does_not_depend_on_a_machines_last_digits(monkeypatch):
+    weather, tendency = atmosphere.simulate_atmosphere(150), Channel.tendency
+    monkeypatch.setattr(Channel, "tendency", lambda self, q: tendency(self, q) * (1 + 2e-15))
+    assert atmosphere.simulate_atmosphere(150).equals(weather)

@@ -14,7 +14,7 @@ from isotach.files import written_whole
 from isotach.progress import tracked
 
 SIMULATED = "isotach_simulated"  # the attribute that marks simulated files
-RECIPE = 1  # raise this when the simulation changes, so that stale caches are passed over
+RECIPE = 2  # raise this when the simulation changes, so that stale caches are passed over
 ROWS, COLUMNS, STEP, SPIN_UP_DAYS = 24, 64, 6 * HOUR, 60
 CORIOLIS, DENSITY = 1e-4, 1.2
 

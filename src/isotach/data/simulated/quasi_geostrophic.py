@@ -18,6 +18,7 @@ COUPLING = 0.5 / 700e3**2  # F, for a deformation radius of 700 km
 MEAN_WIND = np.array([23.0, 3.0])[:, None, None]  # upper and lower layer
 DRAG = np.array([0.0, 1 / (3.5 * 86400)])[:, None, None]
 TIME_STEP = 1200
+QUANTUM = 2.0**-33  # of the potential vorticity, whose largest waves are 10⁵ times as large
 
 
 class Channel:
@@ -67,4 +68,6 @@ class Channel:
                 new = self.tendency(q)
                 q = q + TIME_STEP / 12 * (23 * new - 16 * old + 5 * older)
                 older, old = old, new
+            # Chaos would grow each machine's own last digits into another weather.
+            q = (q / QUANTUM).round() * QUANTUM
             yield self.streamfunction(q)
