@@ -15,6 +15,7 @@ from isotach.report.page import Report
 
 def add_learned(report: Report, filter: EnKF, setup: Setup) -> None:
     assert setup.learned is not None
+    setup.learned.to(setup.model.device)  # a Trainer leaves the model on the CPU
     layout, taper = setup.model.summary.layout, filter.localization(setup)[0]
     labels, lat = [plain(x) for x in layout.labels], layout.grid.lat
     figure, ((distance, *by_row), (relaxation, *pairs)) = panels(2, 3, height=3.6)
