@@ -108,7 +108,7 @@ def retrieval():
 
 
 def som():
-    samples = drifting_fields(16, 24, 200, times=400).to_array().values.reshape(-1, 384)
+    samples = drifting_fields(16, 24, 200, times=400).to_dataarray().values.reshape(-1, 384)
     job = f"a 20×20 self-organizing map of {len(samples):,} fields"
     on_both(job, lambda device: isotach.SOM(20, 20, device=device).fit(samples).prototypes)
 

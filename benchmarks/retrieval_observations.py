@@ -43,7 +43,7 @@ def error(background, truth, table):
     for k, (_, own) in enumerate(table.groupby("time", sort=False)):
         ensemble = background(true := truth.isel(member=k), k)
         mean = isotach.analyse(ensemble, own.dropna(), "denkf", CUTOFF_KM).mean("member")
-        squares.append(float(((mean - true) ** 2).to_array().mean()))
+        squares.append(float(((mean - true) ** 2).to_dataarray().mean()))
     return np.sqrt(np.mean(squares))
 
 

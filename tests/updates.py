@@ -31,7 +31,11 @@ def problem(grid, error, members=12, count=400, seed=0):
 
 
 def as_columns(ensemble):
-    return ensemble.to_array().transpose(..., "member").values.reshape(-1, ensemble.sizes["member"])
+    return (
+        ensemble.to_dataarray()
+        .transpose(..., "member")
+        .values.reshape(-1, ensemble.sizes["member"])
+    )
 
 
 def noise_of_seed(members, count):

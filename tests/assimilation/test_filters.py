@@ -79,7 +79,7 @@ def test_both_ways_of_the_letkf_agree_with_it(cost, error, monkeypatch):
 @pytest.mark.parametrize("method", TEXTBOOK)
 def test_the_vertical_taper_is_in_the_logarithm_of_pressure(method):
     ensemble, table, observed = problem(BOX, 0.5)
-    stacked = ensemble.to_array("level").assign_coords(level=[850, 500]).to_dataset(name="wind")
+    stacked = ensemble.to_dataarray("level").assign_coords(level=[850, 500]).to_dataset(name="wind")
     table = table.assign(level=table.variable.map({"u": 850, "v": 500}), variable="wind")
     apart = abs(np.log(np.repeat([850, 500], BOX.size)[:, None] / table.level.values))
     taper = horizontal_taper(BOX, table, 1500) * textbook_taper(apart, 1.2)
@@ -101,7 +101,9 @@ def test_an_operator_or_a_level_between_two_is_one_more_field(method):
 
     share = np.log(850 / 700) / np.log(850 / 500)
     between = ensemble.assign(speed=(1 - share) * ensemble.u + share * ensemble.v)
-    stacked = ensemble.to_array("level").assign_coords(level=[850, 500]).to_dataset(name="speed")
+    stacked = (
+        ensemble.to_dataarray("level").assign_coords(level=[850, 500]).to_dataset(name="speed")
+    )
     analysis = isotach.analyse(stacked, speeds.assign(level=700), method)
     np.testing.assert_allclose(
         analysis.speed[0], isotach.analyse(between, speeds, method).u, atol=1e-4
@@ -131,7 +133,7 @@ def test_modified_cholesky_matches_its_regressions(grid, members, device):
         precision + weighted @ np.eye(grid.size)[observed], weighted @ misses
     )
 
-    states = torch.tensor(ensemble.to_array().values, device=device).transpose(0, 1)
+    states = torch.tensor(ensemble.to_dataarray().values, device=device).transpose(0, 1)
     seen = Observations.at(
         Sphere(grid), lat=lat, lon=lon, channels=0 * observed, values=values, errors=errors
     )

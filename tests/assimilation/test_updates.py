@@ -74,9 +74,9 @@ def test_the_analysis_keeps_the_form_of_the_ensemble(form):
 
 def test_levels_are_channels_like_any_other():
     ensemble, table, _ = problem(BOX, 0.3)
-    stacked = ensemble.to_array("level").assign_coords(level=[850, 500]).to_dataset(name="wind")
+    stacked = ensemble.to_dataarray("level").assign_coords(level=[850, 500]).to_dataset(name="wind")
     levelled = table.assign(level=table.variable.map({"u": 850, "v": 500}), variable="wind")
-    expected = isotach.analyse(ensemble, table).to_array()
+    expected = isotach.analyse(ensemble, table).to_dataarray()
     np.testing.assert_allclose(isotach.analyse(stacked, levelled).wind, expected)
     with pytest.raises(isotach.InputError, match="need a level within: 850, 500"):
         isotach.analyse(stacked, levelled.assign(level=300))
@@ -111,7 +111,7 @@ def test_each_woodbury_form_gives_the_thesis_update(form, device):
     innovations = (values + errors * noise_of_seed(12, len(table)).T).T - background[observed]
     expected = background + bh @ np.linalg.solve(bh[observed] + np.diag(errors**2), innovations)
 
-    states = torch.tensor(ensemble.to_array().values, device=device).transpose(0, 1)
+    states = torch.tensor(ensemble.to_dataarray().values, device=device).transpose(0, 1)
     observations = Observations.at(
         CellGrid(grid), lat=lat, lon=lon, channels=0 * observed, values=values, errors=errors
     ).to(device)

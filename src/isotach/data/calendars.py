@@ -81,11 +81,8 @@ def _months(fields: xr.Dataset) -> np.ndarray | None:
 def _real_seconds(clock: xr.CFTimeIndex) -> np.ndarray:
     years, day = (clock.year - 1970).astype("datetime64[Y]"), clock.dayofyear - 1
     if clock.calendar == "noleap":
-        days = (
-            (years + (clock.month - 1).astype("timedelta64[M]")).astype("datetime64[D]")
-            + clock.day
-            - 1
-        )
+        months = years + (clock.month - 1).astype("timedelta64[M]")
+        days = months + (clock.day - 1).astype("timedelta64[D]")
     else:
-        days = years.astype("datetime64[D]") + day * 365 // 360
+        days = years + (day * 365 // 360).astype("timedelta64[D]")
     return to_seconds(days) + 3600 * clock.hour + 60 * clock.minute + clock.second

@@ -75,7 +75,9 @@ def _months(time: xr.DataArray) -> xr.Variable | None:
     found = re.fullmatch(r"months? since (\d{4}-\d\d?).*", str(time.attrs.get("units")))
     if not found or time.attrs.get("calendar") == "360_day":
         return None
-    dates = np.datetime64(pd.Timestamp(found[1]), "M") + np.floor(time.values).astype(int)
+    dates = np.datetime64(pd.Timestamp(found[1]), "M") + np.floor(time.values).astype(int).astype(
+        "timedelta64[M]"
+    )
     return xr.Variable(time.dims, dates.astype("M8[ns]"))
 
 

@@ -18,7 +18,7 @@ def simulate_reports(fields: xr.Dataset, seed: int = 0) -> pd.DataFrame:
     times = pd.date_range(fields.time.values[0], fields.time.values[-1], freq="3h")
     places = {"lat": ("station", lat), "lon": ("station", lon)}
     local = fields[["msl", "t2m", "u10", "v10"]].load().interp(places).interp(time=times)
-    pressure, temperature, u, v = local.to_array().transpose(..., "time", "station").values
+    pressure, temperature, u, v = local.to_dataarray().transpose(..., "time", "station").values
 
     def standard(values: np.ndarray) -> np.ndarray:
         return (values - values.mean(0)) / values.std(0)
