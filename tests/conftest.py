@@ -6,6 +6,8 @@ import pytest
 import torch
 from samples import SMALL_RETRIEVAL, TINY_MODEL, run, small_storms, waves
 
+from isotach.report.page import Picture, Report
+
 # Pretrained weights come from the user's cache, where `make test` puts them, or not at all.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
@@ -23,6 +25,26 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_figure_drawn_once():
+    """Drawing the same figures in every run took a third of the tests' time."""
+    add_figure, drawn = Report.add_figure, {}
+
+    def once(report, caption, figure, simulated=False):
+        panels = [
+            (x.get_title(), x.get_ylabel(), *x.get_legend_handles_labels()[1]) for x in figure.axes
+        ]
+        if (key := (caption, report.simulated or simulated, *panels)) in drawn:
+            report.figures.append(Picture(caption, drawn[key], figure))
+        else:
+            add_figure(report, caption, figure, simulated)
+            drawn[key] = report.figures[-1].content
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Report, "add_figure", once)
+        yield
 
 
 @pytest.fixture(params=["cpu", "cuda"])

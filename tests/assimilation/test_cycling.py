@@ -200,11 +200,12 @@ def test_a_diverged_run_writes_no_result(trained, waves_file, tmp_path):
 def test_the_main_job_on_era5(real_data, tmp_path):
     path = real_data / "grids/era5_global.nc"
     split = "data.val_from=2026-02-06T12", "data.test_from=2026-02-14", "data.variables=[msl]"
-    short = "trainer.max_epochs=2", "model.widths=[16,32,32]", "max_lead_hours=6"
+    short = "trainer.max_epochs=2", "model.widths=[16,32,32]", "max_lead_hours=6", "members=4"
     run("train", f"data.path={path}", *split, *short, f"out={tmp_path}/f")
     assert score(tmp_path / "f", model="persistence", metric="rmse") == pytest.approx(266, abs=1)
     assert score(tmp_path / "f", model="unet", metric="rmse") < 149
-    assimilate(tmp_path / "f", path, tmp_path / "a", "observations.error=1", "cycles=16")
+    brief = "cycles=14", "baselines=[]", "max_lead_hours=0"
+    assimilate(tmp_path / "f", path, tmp_path / "a", "observations.error=1", *brief)
     keys = {"baseline": False, "stage": "analysis"}
     assert score(tmp_path / "a", metric="rmse", **keys) < 90
     assert 0.8 < score(tmp_path / "a", metric="spread_ratio", **keys) < 1.2

@@ -12,12 +12,13 @@ from omegaconf import OmegaConf
 from samples import TINY_MODEL, run, waves
 
 from isotach.cli.settings import CONF
+from isotach.data.datamodule import FieldsDataModule
 
 ROOT = Path(__file__).parents[2]
 ASSIMILATE = "evaluate experiment=assimilate ckpt=CKPT data.path=DATA"
 MISTAKES = {
     "trian": "Available: demo, train",
-    "train experiment=forcast": "Available: assimilate, cyclone_winds, forecast",
+    "train experiment=forcast": "Available: assimilate, cyclone_winds, downscaling, forecast",
     "train experiment=assimilate": "isotach evaluate",
     "train model=big": "thesis, unet",
     "train experiment=retrieval model=thesis": "Available: cddpm, cddpm_paper, cnn",
@@ -76,7 +77,8 @@ def test_each_config_has_the_defaults_of_its_class(file):
     config = OmegaConf.to_container(OmegaConf.load(file))
     for node in (config, *config.values()):
         if isinstance(node, dict) and node.get("_target_", "").startswith("isotach."):
-            classes = get_class(node["_target_"]).__mro__[::-1]  # some pass settings to a parent
+            # Some pass settings to a parent, and downscaling to the module that reads its fields.
+            classes = FieldsDataModule, *get_class(node["_target_"]).__mro__[::-1]
             parameters = {
                 k: v for c in classes for k, v in inspect.signature(c.__init__).parameters.items()
             }

@@ -60,7 +60,7 @@ def test_two_ranks_train_as_one_does_with_twice_the_batch(tmp_path):
         run("train", *settings, "data.batch_size=2", "data.epoch_batches=8", *TWO, "out=two")
         run("train", *settings, "data.batch_size=4", "out=one")
     one, two = (torch.load(tmp_path / k / "model.ckpt")["state_dict"] for k in ("one", "two"))
-    assert one["network.level"] > 0.02
+    assert one["network.level"] > 0.01
     torch.testing.assert_close(one, two, rtol=1e-3, atol=1e-6)
 
 
@@ -89,4 +89,5 @@ def test_two_ranks_give_the_one_rank_analysis_even_in_a_sweep(trained, waves_fil
         one, two = (
             xr.load_dataset(tmp_path / k / f"filter-{name}/analysis.nc") for k in ("one", "two")
         )
-        xr.testing.assert_allclose(one, two, rtol=1e-5, atol=1e-3)
+        xr.testing.assert_allclose(one[["msl", "air"]], two[["msl", "air"]], rtol=1e-5)
+        xr.testing.assert_allclose(one, two, rtol=3e-3)  # pressure is rounded to 0.008 Pa

@@ -99,7 +99,7 @@ def test_models_are_scored_side_by_side_but_not_on_their_own_storms(
     page = (tmp_path / "a/report.html").read_text("utf-8")
     assert (
         "weights could not be had" in page
-        and "not scored" in page.partition("<table>")[2]
+        and "not scored" in page.partition("<table")[2]
         and "image/gif" in page
     )
     seen = small_storms().isel(sample=PairsDataModule(small_storms()).periods["train"])
