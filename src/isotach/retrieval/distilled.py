@@ -55,9 +55,11 @@ class DistilledDiffusion(WhitenedResidual):
         flow_share: float = 0.1,
         steps: int = 1,
         turns: bool | None = None,
+        learning_rate: float = 1e-3,
         **settings: Any,
     ) -> None:
-        super().__init__(summary, mean_share=mean_share, steps=steps, **settings)
+        settings |= {"mean_share": mean_share, "steps": steps, "learning_rate": learning_rate}
+        super().__init__(summary, **settings)
         require_between("model.flow_share", flow_share, 0, 1 - mean_share)
         if turns is None:
             ways = "eastward", "northward"
