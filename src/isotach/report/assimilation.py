@@ -27,6 +27,13 @@ CURVES = {  # the first that a run has are drawn
 }
 
 
+class _PlainLogLabels(LogFormatter):
+    """Labels the same ticks, as 0.6 and not as 6e−01."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:g}"
+
+
 def assimilation_report(
     title: str,
     scores: pd.DataFrame,
@@ -131,7 +138,8 @@ def _cycles(by_cycle: pd.DataFrame, diagnostics: Diagnostics, names: dict[str, s
             panel.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
             panel.xaxis.set_major_formatter(ConciseDateFormatter(dates))
             panel.yaxis.set_major_formatter("{x:g}")
-            panel.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
+            panel.yaxis.set_minor_formatter(_PlainLogLabels(minor_thresholds=(1.5, 0.5)))
+    figure.subplots_adjust(bottom=0.85 / figure.get_figheight())  # the dates need more room
     figure.legend(legend.values(), legend, loc="lower left", ncols=5, frameon=False, fontsize=9)
     return figure
 

@@ -38,6 +38,7 @@ def chain_report(scores: pd.DataFrame, facts: dict[str, str], site: str, simulat
             skill.assign(event=skill.variable),
             ["event", "model"],
             "lead",
+            header=list(skill.sort_values("lead_hours").lead.unique()),
         )
         report.tables.append(table)
     curves = list(scores.groupby(scores.variable.fillna(""), sort=False))[:3]

@@ -52,7 +52,7 @@ def map_rows(
             )
             bar.tick_params(labelsize=8)
             own_units = "" if _kind(name) == "input" else plain(units)
-            bar.text(1.02, 0.5, own_units, va="center", size=8, transform=bar.transAxes)
+            bar.text(1.07, 0.5, own_units, va="center", size=8, transform=bar.transAxes)
     return figure
 
 
