@@ -39,8 +39,8 @@ RUNS = {
     "era5_thesis": f"train {ERA5_SPLIT} model=thesis",
     "gfs": f"train {GFS_SPLIT} max_lead_hours=24",
     "speedy": f"train {SPEEDY_SPLIT} max_lead_hours=240 every=10",
-    "unet_850": f"train {SPEEDY_SPLIT} {AT_850} trainer.max_steps=1000",
-    "thesis_850": f"train {SPEEDY_SPLIT} {AT_850} model=thesis",
+    "unet_850": f"train {SPEEDY_SPLIT} {AT_850} trainer.max_steps=600",
+    "thesis_850": f"train {SPEEDY_SPLIT} {AT_850} model=thesis trainer.max_epochs=20",
     "era5_25": f"{FILTER} {ON_ERA5}0.25",
     "era5_5": f"{FILTER} {ON_ERA5}0.05",
     "era5_25_learned": f"{LEARN} {ON_ERA5}0.25",
@@ -50,7 +50,7 @@ RUNS = {
     "sondes": f"{FILTER} {ON_SPEEDY} {SONDES} filter.members=40 filter.lag=4",
     "sondes_letkf": f"{FILTER} {ON_SPEEDY} {SONDES} filter=letkf filter.members=40 baselines=[]",
     "sondes_3dvar": f"{FILTER} {ON_SPEEDY} {SONDES} filter=3dvar baselines=[]",
-    "sondes_4dvar": f"{FILTER} {ON_SPEEDY} {SONDES} filter=4dvar baselines=[]",
+    "sondes_4dvar": f"{FILTER} {ON_SPEEDY} {SONDES} filter=4dvar baselines=[] cycles=80",
     "sondes_learned": f"{LEARN} {ON_SPEEDY} {SONDES}",
     "sondes_year": (
         f"{FILTER} {ON_SPEEDY} {SONDES} period=val data.test_from=2003-12-31 cycles=null "
@@ -75,12 +75,12 @@ RUNS = {
         f"{RETRIEVAL} data.path={{data}}/cyclones/typhoon_rain.nc cases=300 "
         "thresholds={{rain:[3,100]}}"
     ),
-    "storms": RETRIEVAL,
+    "storms": f"{RETRIEVAL} trainer.max_steps=2000",
     "cyclones": (
         "train -m experiment=cyclone_winds data.path={data}/cyclones/era5_cyclones.nc "
         "perceptual=false data.fold=0,1,2,3,4"
     ),
-    "gaps": f"train experiment=gap_filling {GFS_SPLIT} perceptual=false",
+    "gaps": f"train experiment=gap_filling {GFS_SPLIT} perceptual=false trainer.max_steps=2000",
     "downscaling": f"train experiment=downscaling {GFS_SPLIT} data.factor=4",
     "chain": f"evaluate experiment=warnings {ERA5} ckpt={{era5}} typing={{france_msl}} every=1",
     "chain_simulated": "evaluate experiment=warnings",
