@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import haversine_km, textbook_taper
+from samples import haversine_km, textbook_taper, waves
 from updates import BOX, GLOBE, as_columns, problem, textbook_letkf
 
 import isotach
@@ -12,13 +12,19 @@ from isotach.assimilation import enkf
 from isotach.assimilation.covariances.inflation import AdaptiveInflation
 from isotach.assimilation.covariances.sample import anomalies
 from isotach.assimilation.coverage import Coverage
+from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import denkf_update
+from isotach.assimilation.experiment import Experiment
+from isotach.assimilation.filters import EnKF
 from isotach.assimilation.localization import Localization
 from isotach.assimilation.multiscale import Multiscale
 from isotach.assimilation.networks import Network
 from isotach.assimilation.observations.vector import Observations
+from isotach.assimilation.setup import Setup
 from isotach.assimilation.updates.iterative import solve_iteratively
 from isotach.assimilation.updates.letkf import letkf_update
+from isotach.data.datamodule import FieldsDataModule
+from isotach.forecast.unet import UNetForecaster
 from isotach.geo.geometry import Sphere
 from isotach.geo.smoothing import Smoother
 
@@ -129,3 +135,15 @@ def test_inflation_grows_only_where_the_spread_is_too_small():
         )
     assert factor[0, 12:15].mean() == pytest.approx(1.5, rel=0.1)
     assert factor[0, 4:7].mean() == pytest.approx(1.0, rel=0.1)
+
+
+@pytest.mark.parametrize(("observed", "is_static"), [(["msl", "air"], True), (["msl"], False)])
+def test_a_good_ensemble_has_no_static_part_unless_all_is_observed(
+    observed, is_static, monkeypatch
+):
+    monkeypatch.setattr(Setup, "growth_steps", 2)
+    data = FieldsDataModule(waves())
+    model = UNetForecaster(data.summary, widths=[4]).eval()
+    experiment = Experiment(data, Network(spacing=2, variables=observed))
+    callback, _ = EnKF(residuals=4).callback(model, experiment, Diagnostics(data.layout))
+    assert (callback.cycle.covariance is not None) == is_static
