@@ -1,21 +1,24 @@
 """The default forecast model beside an SFNO and a graph model, by training time, on SPEEDY.
 
-python benchmarks/forecast_peers.py 'speedy/*.nc' runs/peers [MINUTES]
+python benchmarks/forecast_peers.py 'speedy/*.nc' runs/peers SFNO=2,42 GraphLAM=2 unet=2,10,42
+python benchmarks/forecast_peers.py 'speedy/*.nc' runs/peers tune=2
 
-The peers get our inputs, mirror images, rollouts and optimizer through `model=network`, and are
-trained on the RMSE itself. Each tries two widths and two learning rates for an eighth of the
-time, and the best in validation gets the whole. Every point is a finished training of its own.
-A run that is in the folder is not repeated. The graph model needs `pip install neural-lam`.
+The numbers are minutes, and each is a finished training of its own. The peers get our inputs,
+mirror images, rollouts and optimizer through `model=network`, and are trained on the RMSE itself.
+`tune` lists their validation errors with two widths and two learning rates. A run that is in the
+folder is not repeated. The graph model needs `pip install neural-lam`, whose torch-geometric
+2.8 does not import under torch 2.16.
 """
 
 import sys
+from contextlib import redirect_stdout
 from functools import partial
+from importlib import import_module
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from peer_networks import SFNO, GraphLAM
 from processor_time import limited_to
 from timing import print_header
 
@@ -25,8 +28,9 @@ from isotach.forecast.unet import UNetForecaster
 from isotach.workflows.forecast import evaluate_forecast, train_forecast
 from isotach.workflows.run_folder import RunFolder
 
-PEERS = {"SFNO": (SFNO, (24, 48)), "GraphLAM": (GraphLAM, (32, 64))}
+PEERS = {"SFNO": ("peer_sfno", (24, 48)), "GraphLAM": ("peer_graph", (32, 64))}  # and widths
 RATES = 2e-3, 5e-3
+TUNED = {"SFNO": (48, 5e-3), "GraphLAM": (32, 2e-3)}  # the best of those after a minute
 SCORED = {"max_lead_hours": 72, "every": 15}
 FIGURE = Path(__file__).parents[1] / "docs/forecast_peers.png"
 
@@ -47,39 +51,40 @@ def errors(path, folder, model, minutes, network=None):
     ]
 
 
-def peer_points(name, path, out, minutes):
-    network, widths = PEERS[name]
-
-    def trained(width, rate, share):
-        settings = {
-            "learning_rate": rate,
-            "mirror": True,
-            "bfloat16": name != "SFNO",
-        }  # which refuses it
-        model = partial(NetworkForecaster, network=partial(network, width=width), **settings)
-        folder = out / f"{name}-{width}-{rate:g}-{share * minutes:g}"
-        return errors(path, folder, model, share * minutes, network)
-
-    tried = {choice: trained(*choice, 1 / 8) for choice in product(widths, RATES)}
-    best = min(tried, key=lambda choice: tried[choice][0])
-    settings = "width {}, learning rate {:g}".format(*best)
-    return settings, {minutes / 8: tried[best][1], minutes: trained(*best, 1)[1]}
+def peer_errors(name, width, rate, path, out, minutes):
+    network = getattr(import_module(PEERS[name][0]), name)
+    settings = {"learning_rate": rate, "mirror": True, "bfloat16": name != "SFNO"}  # which lacks it
+    model = partial(NetworkForecaster, network=partial(network, width=width), **settings)
+    return errors(path, out / f"{name}-{width}-{rate:g}-{minutes:g}", model, minutes, network)
 
 
-def main(path, out, minutes=8):
-    out, minutes, stdout = Path(out), float(minutes), sys.stdout
-    sys.stdout = sys.stderr  # the runs print their own tables
-    results = {name: peer_points(name, path, out, minutes) for name in PEERS}
-    times = minutes / 8, minutes / 4, minutes
-    own = {t: errors(path, out / f"unet-{t:g}", UNetForecaster, t)[1] for t in times}
-    results["Isotach"], sys.stdout = ("the defaults", own), stdout
+def final_error(name, path, out, minutes):
+    if name in PEERS:
+        return peer_errors(name, *TUNED[name], path, out, minutes)[1]
+    return errors(path, out / f"unet-{minutes:g}", UNetForecaster, minutes)[1]
 
+
+def tune(path, out, minutes):
+    for name, (_, widths) in PEERS.items():
+        for choice in product(widths, RATES):
+            with redirect_stdout(sys.stderr):
+                error = peer_errors(name, *choice, path, out, minutes)[0]
+            print(name, *choice, f"{error:.1f}")
+
+
+def main(path, out, *wanted):
+    asked = {k: list(map(float, x.split(","))) for k, x in (x.split("=") for x in wanted)}
+    if "tune" in asked:
+        return tune(path, Path(out), *asked["tune"])
+    with redirect_stdout(sys.stderr):  # the runs print their own tables
+        results = {k: {t: final_error(k, path, Path(out), t) for t in asked[k]} for k in asked}
+    times = sorted({t for own in asked.values() for t in own})
     figure = Figure((6.4, 4), layout="constrained")
     panel = figure.subplots()
-    print_header("model", "settings", *(f"{t:g} min" for t in times))
-    for name, (settings, points) in results.items():
+    print_header("model", *(f"{t:g} min" for t in times))
+    for name, points in results.items():
         cells = (f"{points[t]:.1f}" if t in points else "" for t in times)
-        print(f"| {name} | {settings} | {' | '.join(cells)} |")
+        print(f"| {name} | {' | '.join(cells)} |")
         panel.semilogx(list(points), list(points.values()), "o-", label=name)
     panel.set_xticks(times, [f"{t:g}" for t in times])
     panel.minorticks_off()

@@ -1,4 +1,4 @@
-"""Public forecast networks in the form that `model=network` takes, for a global grid."""
+"""A GraphLAM from the layers of neural-lam, on a spherical mesh."""
 
 import numpy as np
 import torch
@@ -6,29 +6,6 @@ from neural_lam.gnn_layers import InteractionNet
 from neural_lam.utils import make_mlp
 from scipy.spatial import ConvexHull, KDTree
 from torch import nn
-from torch_harmonics.examples.models import SphericalFourierNeuralOperator
-
-
-class SFNO(nn.Module):
-    """The spherical Fourier neural operator of torch-harmonics, at the grid's full resolution."""
-
-    def __init__(self, inputs, outputs, shape, width=32, layers=4):
-        super().__init__()
-        self.operator = SphericalFourierNeuralOperator(
-            img_size=shape,
-            grid="legendre-gauss",  # of its grids, the nearest to one of cell centres
-            scale_factor=1,
-            in_chans=inputs,
-            out_chans=width,
-            embed_dim=width,
-            num_layers=layers,
-            normalization_layer="instance_norm",
-        )
-        self.head = nn.Conv2d(width + inputs, outputs, 1)
-        nn.init.zeros_(self.head.weight)
-
-    def forward(self, x):
-        return self.head(torch.cat([self.operator(x), x], 1))
 
 
 def multimesh(refinements):
