@@ -138,9 +138,7 @@ def test_inflation_grows_only_where_the_spread_is_too_small():
 
 
 @pytest.mark.parametrize(("observed", "is_static"), [(["msl", "air"], True), (["msl"], False)])
-def test_a_good_ensemble_has_no_static_part_unless_all_is_observed(
-    observed, is_static, monkeypatch
-):
+def test_a_good_ensemble_has_a_static_part_only_if_all_is_seen(observed, is_static, monkeypatch):
     monkeypatch.setattr(Setup, "growth_steps", 2)
     data = FieldsDataModule(waves())
     model = UNetForecaster(data.summary, widths=[4]).eval()

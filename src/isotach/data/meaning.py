@@ -106,7 +106,7 @@ def conversion(name: str, have: str, want: str, is_height: bool = False) -> tupl
         ends = [units.Quantity(value, source) for value in (0.0, 1.0)]
         if source.dimensionality != target.dimensionality:
             # Geopotential is a height, and a mass of water on an area is a depth.
-            ratio = GRAVITY * units("m/s^2") if is_height else WATER_DENSITY * units("kg/m^3")
+            ratio: Any = GRAVITY * units("m/s^2") if is_height else WATER_DENSITY * units("kg/m^3")
             divides = (ends[1] / ratio).is_compatible_with(target)
             ends = [x / ratio if divides else x * ratio for x in ends]
         zero, one = (float(end.to(target).magnitude) for end in ends)

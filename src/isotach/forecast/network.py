@@ -159,7 +159,7 @@ class NetworkForecaster(RolloutTraining):
     def weights_for(self, other: Self) -> dict[str, Any]:
         """The learned maps are interpolated to the other grid, and are zero beyond their own."""
         ours, (lat, lon) = self.summary.layout.grid, other.summary.layout.grid.points()
-        inside = ~np.isnan(sum(ours.locate(lat, lon)))
+        inside: Any = ~np.isnan(sum(ours.locate(lat, lon)))
         corners, weights = map(torch.from_numpy, ours.bilinear(lat[inside], lon[inside]))
         place = torch.zeros_like(other.place).flatten(2)
         place[..., inside] = (

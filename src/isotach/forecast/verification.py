@@ -112,7 +112,7 @@ class Verification(LightningModule):
             forecasts = model.ensemble_rollout(state, time, steps, self.members, self.seed)
         for lead, forecast in zip(range(step, (steps + 1) * step, step), forecasts, strict=True):
             found = record.find(starts + lead)
-            known = np.flatnonzero((found >= 0) & (starts + lead <= last))
+            known: Any = np.flatnonzero((found >= 0) & (starts + lead <= last))
             if not known.size or lead not in self.leads:
                 continue
             observed = record[found[known]].to(self.device)

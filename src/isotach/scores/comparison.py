@@ -63,7 +63,7 @@ def ranked(
     sources = leaders[ENTRY + SCORE].reset_index().merge(rows).groupby("index")
     for _, pair in leaders.groupby("column"):
         draws = [_draws(sources.get_group(k), resamples, own) for k in pair.index]
-        if len(pair) == 2 and np.isfinite(draws).all():
+        if len(pair) == 2 and np.isfinite(np.array(draws)).all():
             pooled.loc[pair.index[0], "p_value"] = p_value(*draws)
     return pooled.sort_values(["baseline", "group"], kind="stable", ignore_index=True)
 

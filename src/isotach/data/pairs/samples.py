@@ -117,7 +117,7 @@ class Samples:
 
     def all_on(self, grid: Grid) -> bool:
         distinct = np.unique(np.hstack([self.lat, self.lon]), axis=0, return_index=True)[1]
-        return all(grid.matches(self.grid(sample)) for sample in distinct)
+        return all(grid.matches(self.grid(sample)) for sample in distinct.tolist())
 
     def channel(self, name: str) -> Channel:
         require_choice("variable", name, [*self.variables, *COORDINATES])

@@ -39,7 +39,7 @@ def latest_reports(
     for k, series in Series.of(reports, stations):
         columns = np.stack([series.until(one, series.times) for one in predictors])
         # A total must not be borrowed from a report that comes a few minutes later.
-        columns[np.isnan([series.column(one.column) for one in predictors])] = np.nan
+        columns[np.isnan(np.stack([series.column(x.column) for x in predictors]))] = np.nan
         reported = series.times[np.isfinite(columns).any(0)]
         latest = _last(reported, reported, known_until, known_until - times + OLDEST_HOURS * HOUR)
         lags = [latest - hours * HOUR for hours in LAG_HOURS] + [latest - (latest - times) % DAY]
