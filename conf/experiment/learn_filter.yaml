@@ -13,7 +13,7 @@ learning:
   cycles: 3 # that the gradient passes through
   spin_up: 12
   learning_rate: 0.03
-  model_learning_rate: 3e-4 # 0 leaves the model as it is
+  model_learning_rate: null # 0 leaves the model as it is; null is that for a good model, else 3e-4
 trainer: # whichever ends first
   max_epochs: 12 # of 50 steps
   max_time: "00:00:14:00"

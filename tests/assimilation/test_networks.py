@@ -16,6 +16,7 @@ from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import denkf_update
 from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.filters import EnKF
+from isotach.assimilation.learning import FilterLearner
 from isotach.assimilation.localization import Localization
 from isotach.assimilation.multiscale import Multiscale
 from isotach.assimilation.networks import Network
@@ -145,3 +146,12 @@ def test_a_good_ensemble_has_a_static_part_only_if_all_is_seen(observed, is_stat
     experiment = Experiment(data, Network(spacing=2, variables=observed))
     callback, _ = EnKF(residuals=4).callback(model, experiment, Diagnostics(data.layout))
     assert (callback.cycle.covariance is not None) == is_static
+
+
+@pytest.mark.parametrize(("growth_steps", "is_tuned"), [(1, True), (2, False)])
+def test_learning_leaves_a_good_model_as_it_is(growth_steps, is_tuned, monkeypatch):
+    monkeypatch.setattr(Setup, "growth_steps", growth_steps)
+    data = FieldsDataModule(waves())
+    model = UNetForecaster(data.summary, widths=[4]).eval()
+    FilterLearner(model, EnKF(residuals=4), Experiment(data, Network(), "val"))
+    assert model.place.requires_grad == is_tuned

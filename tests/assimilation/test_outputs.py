@@ -56,6 +56,7 @@ def test_desroziers_estimates_recover_the_errors_of_a_right_gain():
 def test_a_learned_filter_beats_the_untrained_one_and_is_saved(trained, waves_file, tmp_path):
     shared = f"data.path={waves_file}", *NETWORK, "max_lead_hours=0", "baselines=[]"
     learning = "trainer.max_steps=25", "learning.spin_up=3", "learning.cycles=2"
+    learning += ("learning.model_learning_rate=3e-4",)
     run(
         "train",
         "experiment=learn_filter",

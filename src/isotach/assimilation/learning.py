@@ -32,6 +32,7 @@ from isotach.nn.schedule import scheduled, share_done
 from isotach.scores.gridded import crps_of_errors
 
 LOSSES = "crps", "likelihood"
+MODEL_RATE = 3e-4
 RUNS, STEPS_PER_EPOCH = 3, 50  # runs of the filter that take turns, at other dates
 
 
@@ -45,7 +46,8 @@ class FilterLearner(LightningModule):
             under the backgrounds, which needs no truth. By default real observations take that.
         cycles: That the gradient passes through.
         spin_up: Cycles of a new run before it teaches anything.
-        learning_rate, model_learning_rate: With 0 for the second, the model stays as it is.
+        learning_rate, model_learning_rate: With 0 for the second, the model stays as it is. By
+            default a good model does, since a few cycles teach it less than its training did.
     """
 
     decay_share = 0.7
@@ -60,7 +62,7 @@ class FilterLearner(LightningModule):
         cycles: int = 3,
         spin_up: int = 12,
         learning_rate: float = 0.03,
-        model_learning_rate: float = 3e-4,
+        model_learning_rate: float | None = None,
     ) -> None:
         super().__init__()
         is_real, data = experiment.reported is not None, experiment.data
@@ -69,15 +71,17 @@ class FilterLearner(LightningModule):
         require_count("learning.cycles", cycles)
         require_count("learning.spin_up", spin_up, least=0)
         require_positive("learning.learning_rate", learning_rate)
-        require_between("learning.model_learning_rate", model_learning_rate, 0, 10)
+        require_between("learning.model_learning_rate", model_learning_rate or 0, 0, 10)
         self.model, self.filter, self.cycles, self.spin_up = model, filter, cycles, spin_up
-        self.rates = learning_rate, model_learning_rate
         self.learned = FilterParameters(model.channels, data.grid).to(model.device)
         if model.learned_filter:
             self.learned.load_state_dict(model.learned_filter)
         self.derived = replace(filter.setup(model, experiment), learned=self.learned)
         self.observing = experiment.observing(model, Sphere(data.grid))
         self.times, self.runs = self._times(experiment), dict[int, FilterState]()
+        if model_learning_rate is None:
+            model_learning_rate = MODEL_RATE * (self.derived.growth_steps < 2)
+        self.rates = learning_rate, model_learning_rate
         model.requires_grad_(model_learning_rate > 0)
 
     def _times(self, experiment: Experiment) -> np.ndarray:
