@@ -169,7 +169,7 @@ TABLES = {
             "RMSE of the mean": {"metric": "rmse"},
             "spread/error": RATIO | {"units": "1"},
             "a member's `gradient_ratio`": MEMBER | {"metric": "gradient_ratio", "units": "1"},
-            "its `frequency_bias` above 3": MEMBER
+            "a member's `frequency_bias` above 3": MEMBER
             | {"metric": "frequency_bias", "event": "above 3", "units": "1"},
         },
         models("cddpm", "climatology"),
@@ -182,7 +182,6 @@ TABLES = {
             "RMSE of the mean": {"metric": "rmse"},
             "spread/error": RATIO,
             "a member's `spectrum_factor`": MEMBER | {"metric": "spectrum_factor"},
-            "RMSE of `climatology`": {"metric": "rmse", "model": "climatology", "baseline": True},
         },
         {
             "simulated storms": {"run": "storms"},

@@ -2,8 +2,8 @@
 
 python benchmarks/results.py DATA runs/results [NAME…]
 
-A name is that of a table or of a run; with none, all tables are made, which takes about five hours
-on two cores. A finished run is not repeated, and an interrupted one goes on.
+A name is that of a table or of a run; with none, all tables are made, which takes many hours
+on a CPU. A finished run is not repeated, and an interrupted one goes on.
 """
 
 import re

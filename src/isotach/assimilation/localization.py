@@ -71,7 +71,7 @@ class Strip(NamedTuple):
     near: Tensor  # (tile, near), of the sites
     taper: Tensor  # (tile, near, point)
 
-    def pruned(self) -> "Strip":
+    def pruned(self) -> Strip:
         """Without the sites that reach no point of their tile."""
         reach = self.taper.detach().amax(2)
         kept = reach.topk(max(1, int((reach > 0).sum(1).max())), sorted=False).indices
@@ -125,7 +125,7 @@ class Localization:
         """Whether a gradient is wanted for it."""
         return torch.is_grad_enabled() and getattr(self.cutoff, "requires_grad", False)
 
-    def terms(self, root: Tensor) -> list[tuple[Tensor, "Localization"]]:
+    def terms(self, root: Tensor) -> list[tuple[Tensor, Localization]]:
         """Each Zⱼ and Lⱼ of the localized covariance, Σ Lⱼ ∘ (Zⱼᵀ Zⱼ)."""
         return [(root, self)]
 

@@ -39,7 +39,11 @@ def inspect_command(settings: list[str]) -> None:
         table = table.loc[:, (table != "").any()]
         rows = [list(table.columns), *table.to_numpy().tolist()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), sep="\n")
+        print(
+            "",
+            *("  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows),
+            sep="\n",
+        )
     print("\nWould stop a job:" if found.obstacles else "\nNothing found that would stop a job.")
     for obstacle in found.obstacles:
         print(f"- {obstacle}")

@@ -80,7 +80,7 @@ def _is_known(setting: str, path: str) -> bool:
     home = next((home for home in PARTS if path.startswith(home)), None)
     try:
         found = home and resolve_name(path)
-    except (ImportError, AttributeError, ValueError):
+    except ImportError, AttributeError, ValueError:
         return False
     if home is None or not str(getattr(found, "__module__", "")).startswith(home):
         return False

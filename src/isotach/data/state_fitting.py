@@ -101,7 +101,7 @@ def stated_bounds(
             low, high = pair
             low = float(-math.inf if low is None else low)
             high = float(math.inf if high is None else high)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             low = high = math.nan
         if not low < high:
             raise InputError(f"data.bounds needs [low,high] for {name}, such as [0,null]: {pair}.")

@@ -53,7 +53,7 @@ class DataSummary:
         format_1: dict[str, Any] = {"earlier": [], "daily_cycle": len(plain["times_of_day"]) > 1}
         return cls(**format_1 | plain | built)
 
-    def continued_on(self, other: "DataSummary") -> Self:
+    def continued_on(self, other: DataSummary) -> Self:
         """After fine-tuning on the data of `other`. The scaling stays, as the weights expect it."""
         own, moved = {"periods": self.periods, "simulated": self.simulated}, not self.fits(other)
         earlier, normals = [*self.earlier, own], self.normals
@@ -73,7 +73,7 @@ class DataSummary:
             ],
         )
 
-    def fits(self, other: "DataSummary") -> bool:
+    def fits(self, other: DataSummary) -> bool:
         """Whether a model of this data has the shapes for that of `other`."""
         return self.layout.grid.matches(other.layout.grid)
 

@@ -157,7 +157,7 @@ class TransitionModel(Model):
         )
         return self.constraints.blanked(torch.stack(list(steps), 1))
 
-    def driven_by(self, driver: Callable[[Tensor], Tensor]) -> "TransitionModel":
+    def driven_by(self, driver: Callable[[Tensor], Tensor]) -> TransitionModel:
         """The same model, with its forcing and its rim from `driver`."""
         if not self.summary.state.is_driven:
             return self

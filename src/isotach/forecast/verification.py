@@ -33,7 +33,7 @@ POINTS_PER_BATCH = 100_000
 MEMBERS, MEMBER_POINTS = (8, 32), 20_000_000  # the fewest and the most, and what may be spent
 
 
-def members_of(model: "TransitionModel | None", members: int | None, points: int) -> int:
+def members_of(model: TransitionModel | None, members: int | None, points: int) -> int:
     """`points` are those of all starts. The mean of a few members has a noise of its own."""
     if model is not None and model.noise_maps:
         affordable = int(np.clip(MEMBER_POINTS // points, *MEMBERS))
@@ -55,7 +55,7 @@ class Verification(LightningModule):
 
     def __init__(
         self,
-        model: "TransitionModel | None",
+        model: TransitionModel | None,
         data: FieldsDataModule,
         period: str,
         max_lead_hours: float,

@@ -89,14 +89,14 @@ class Grid:
         """Cell areas with a mean of one, (lat, lon)."""
         return torch.tensor(self.cell_areas / self.cell_areas.mean(), dtype=torch.float32)
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Whether the same points come in the same order, in either longitude convention."""
         if self.shape != other.shape:
             return False
         apart = np.concatenate([self.lat - other.lat, (self.lon - other.lon + 180) % 360 - 180])
         return bool(abs(apart).max() < SAME_DEGREE)
 
-    def widened(self) -> "Grid":
+    def widened(self) -> Grid:
         """With one more row and column on every side that has room for it."""
         lat, lon = (np.pad(x, 1, "reflect", reflect_type="odd") for x in (self.lat, self.eastward))
         return Grid(lat[abs(lat) <= 90], lon if np.ptp(lon) < 360 else self.lon)

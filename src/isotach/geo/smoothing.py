@@ -21,7 +21,7 @@ class Smoother:
         else:
             self.along = _kernel(lon * lat.cos().mean(), radius)
 
-    def to(self, device: torch.device) -> "Smoother":
+    def to(self, device: torch.device) -> Smoother:
         self.across, self.along = self.across.to(device), self.along.to(device)
         return self
 

@@ -132,7 +132,7 @@ class EventModel(Model):
     def predict_step(self, batch: Cases, _: int) -> Tensor:
         return self(batch.fields, batch.times)
 
-    def log_score_of(self, model: "EventModel", batch: Cases, name: str) -> None:
+    def log_score_of(self, model: EventModel, batch: Cases, name: str) -> None:
         forecast = model(batch.fields, batch.times)
         observed = torch.where(forecast.isnan(), forecast, outcomes(batch.weather, self.events))
         if known := int(observed.isfinite().sum()):
@@ -160,7 +160,7 @@ class EventModel(Model):
 
 def in_parts(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
     """A function of many cases, for so few at a time that they fit in memory."""
-    return torch.cat(list(map(function, *(x.split(CASES_AT_ONCE) for x in arguments))))
+    return torch.cat(list(map(function, *(x.split(CASES_AT_ONCE) for x in arguments), strict=True)))
 
 
 def base_rates(observed: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ class MapFeatures(nn.Module):
         self.register_buffer("size", torch.ones(self.gradients + len(self.values), 1, 1))
         self.register_buffer("weights", layout.grid.area_weights().sqrt(), persistent=False)
 
-    def fit(self, fields: Tensor) -> "MapFeatures":
+    def fit(self, fields: Tensor) -> MapFeatures:
         self.centre.copy_(fields.mean(0))
         # The median along a dimension has no deterministic form on a GPU.
         levels = fields.unbind(1)[: self.gradients]

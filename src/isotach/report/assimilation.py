@@ -62,7 +62,7 @@ def assimilation_report(
             f"For {listing(worse)}, the analysis is worse than a run with no observations."
         )
     labels = diagnostics.labels
-    names = dict(zip(labels, map(with_units, labels, diagnostics.units), strict=True))
+    names = dict(zip(labels, map(with_units, labels, diagnostics.units, strict=True), strict=True))
     shown = scores[scores.metric.isin(METRIC_TITLES)].sort_values(
         "variable", key=lambda v: v.map(labels.index), kind="stable"
     )

@@ -37,7 +37,7 @@ def forecast_report(
         "variable", key=lambda v: v.map(data.layout.labels.index), kind="stable"
     )
     shown = shown.assign(
-        variable=list(map(with_units, shown.variable, shown.units)),
+        variable=list(map(with_units, shown.variable, shown.units, strict=True)),
         lead=shown.lead_hours.map("{:g} h".format),
     )
     is_ensemble = (scores.metric == "crps").any()

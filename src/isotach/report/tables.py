@@ -72,7 +72,7 @@ def pivot(
             for score in line.to_dict("records")
         }
         marks = ["baseline" * bool(name == "model" and line.baseline.all()) for name in rows]
-        names = map(Cell, map(str, labels), marks)
+        names = map(Cell, map(str, labels), marks, strict=True)
         lines.append([*names, *(cells.get(k, Cell(absent)) for k in header)])
     return Table(title, [*rows, *header], lines, len(rows), in_terminal)
 
@@ -85,7 +85,9 @@ def own_score_tables(scores: pd.DataFrame, own: Mapping[str, Best]) -> Iterator[
         when = [
             x.stage if pd.isna(x.lead_hours) else f"{x.lead_hours:g} h" for x in rows.itertuples()
         ]
-        rows = rows.assign(variable=list(map(with_units, names, rows.units)), when=when)
+        rows = rows.assign(
+            variable=list(map(with_units, names, rows.units, strict=True)), when=when
+        )
         columns = list(dict.fromkeys(when))
         shown = columns[:: -(-len(columns) // MOST_COLUMNS)]
         yield pivot(metric, rows, ["variable", "model"], "when", header=shown, own=own)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Estimator = Callable[[Tensor], Tensor]  # inputs → (member, batch, target, y, x)
 
 
-def plain_baselines(model: "RetrievalModel") -> dict[str, Estimator]:
+def plain_baselines(model: RetrievalModel) -> dict[str, Estimator]:
     def climatology(inputs: Tensor) -> Tensor:
         mean = model.summary.box.get("mean", model.mean).to(inputs)
         return model.keep_known(mean.expand_as(model.unknown(inputs)), inputs)[None]
@@ -47,7 +47,7 @@ def interpolated(field: np.ndarray) -> np.ndarray:
     filled, rim = field[tuple(nearest)], ndimage.binary_dilation(holes) & ~holes
     try:
         linear = griddata(np.argwhere(rim), field[rim], np.argwhere(holes))
-    except (QhullError, ValueError):  # the rim is a straight line, or there is no hole
+    except QhullError, ValueError:  # the rim is a straight line, or there is no hole
         return filled
     filled[holes] = np.where(np.isnan(linear), filled[holes], linear)
     return filled

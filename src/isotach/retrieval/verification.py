@@ -39,7 +39,7 @@ class Verification(LightningModule):
 
     def __init__(
         self,
-        models: Mapping[str, "RetrievalModel"],
+        models: Mapping[str, RetrievalModel],
         pairs: PairSet,
         cases: int | None = None,
         perception: Perception | None = None,

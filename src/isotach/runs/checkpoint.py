@@ -46,7 +46,7 @@ def own_class(name: str) -> type | None:
     """Isotach's class of that import path. Nothing else is imported to look for it."""
     try:
         found = resolve_name(name) if name.startswith("isotach.") else None
-    except (ImportError, AttributeError, ValueError):
+    except ImportError, AttributeError, ValueError:
         return None
     return found if isinstance(found, type) and found.__module__.startswith("isotach.") else None
 

@@ -42,7 +42,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / "provenance.json").read_bytes())
         return record if "isotach" in record["versions"] and "fingerprints" in record else {}
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return {}
 
 
@@ -65,5 +65,5 @@ def _commit(folder: Path, tracking: str | None = None) -> str | None:
         if tracking and not git("ls-files", tracking):
             return None
         return git("describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None

@@ -63,7 +63,7 @@ class Contingency(NamedTuple):
     false_alarms: np.ndarray
 
     @classmethod
-    def of(cls, probability: np.ndarray, outcome: np.ndarray) -> "Contingency":
+    def of(cls, probability: np.ndarray, outcome: np.ndarray) -> Contingency:
         known = ~np.isnan(probability + outcome)
         values, group = np.unique(-probability[known], return_inverse=True)
         hits = np.bincount(group, outcome[known]).cumsum()

@@ -17,7 +17,7 @@ def events_of(
         require_choice("variable for thresholds", name, list(filter(None, labels)))
         try:
             values = np.unique(np.array(given, float)).tolist()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"thresholds needs numbers for {name}, not {given}.") from None
         events += [(labels.index(name), value) for value in values]
     return events

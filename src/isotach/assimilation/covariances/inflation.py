@@ -58,7 +58,7 @@ class InflationState(NamedTuple):
     allowance: Tensor | None = None  # the largest factor
 
     @torch.no_grad()
-    def after(self, background: Tensor, analysis: Tensor) -> "InflationState":
+    def after(self, background: Tensor, analysis: Tensor) -> InflationState:
         channels = slice(len(self.squared))
         contraction = _contraction(background[:, channels], analysis[:, channels]).clamp(min=1)
         left = 1 if self.allowance is None else self.allowance**MEMORY

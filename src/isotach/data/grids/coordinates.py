@@ -172,7 +172,7 @@ def box_edges(box: object) -> tuple[float, float, float, float]:
     """South, north, west, and the degrees from there to east."""
     try:
         south, north, west, east = np.array(box, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"A box is [south, north, west, east] in degrees, not {box}.") from None
     return south, north, west, 360 if east - west >= 360 else (east - west) % 360
 

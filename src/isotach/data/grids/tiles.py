@@ -153,7 +153,7 @@ class Mosaic:
             )
 
     def _read(self, number: int, at: Sequence[np.ndarray], plane: Keys) -> np.ndarray:
-        local = map(_positions, self.spans[number], at)
+        local = map(_positions, self.spans[number], at, strict=False)
         return picked(
             self.tiles[number].values, dict(zip(self.axes, local, strict=True)) | {**plane}
         )

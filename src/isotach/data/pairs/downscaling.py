@@ -69,7 +69,7 @@ def require_spacing(coarse: Grid, trained: PairSummary) -> None:
 
 
 class CoarsePatches(Patches):
-    def __init__(self, data: "DownscalingDataModule", period: str) -> None:
+    def __init__(self, data: DownscalingDataModule, period: str) -> None:
         super().__init__(data.fields.record, data.periods[period], *data.sampling(period))
         self.coarse, self.factor, self.shown = data.coarse_record, data.own_factor, data.shown
 

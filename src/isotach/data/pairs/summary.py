@@ -98,7 +98,7 @@ class PairSummary:
             built[f"{side}_ranges"] = Ranges(**plain[f"{side}_ranges"])
         return cls(**plain | built)
 
-    def continued_on(self, other: "PairSummary") -> Self:
+    def continued_on(self, other: PairSummary) -> Self:
         """After fine-tuning on the data of `other`. The scaling stays, as the weights expect it."""
         if self.box and not other.box:
             raise InputError("The model is for one fixed box, and these samples share none.")
@@ -115,7 +115,7 @@ class PairSummary:
             box=box,
         )
 
-    def fits(self, other: "PairSummary") -> bool:
+    def fits(self, other: PairSummary) -> bool:
         """Whether a model of this data has the shapes and the box for that of `other`."""
         return self.shape == other.shape and (not self.box or self.grid.matches(other.grid))
 

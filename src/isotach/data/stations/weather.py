@@ -23,7 +23,7 @@ class Series:
         self.times = to_seconds(self.reports.time.to_numpy())
 
     @classmethod
-    def of(cls, reports: pd.DataFrame, stations: list[str]) -> Iterator[tuple[int, "Series"]]:
+    def of(cls, reports: pd.DataFrame, stations: list[str]) -> Iterator[tuple[int, Series]]:
         """Each station that has reports, with its place in `stations`."""
         rows = reports.groupby("station").indices
         return ((k, cls(reports.iloc[rows[x]])) for k, x in enumerate(stations) if x in rows)

@@ -75,7 +75,7 @@ def column_names(file: Path) -> set[str]:
                 line for line in lines if not re.search(r"\d:\d\d|\d{8}|\d[-/]\d+[-/]\d", line)
             ]
             cells = re.split(f"[{SEPARATORS}]", ",".join(undated))
-    except (OSError, ValueError, pa.ArrowException, zipfile.BadZipFile, KeyError):
+    except OSError, ValueError, pa.ArrowException, zipfile.BadZipFile, KeyError:
         return set()  # reading it in earnest will name the cause
     return set(map(plain_name, cells))
 

@@ -42,7 +42,7 @@ class Shown(NamedTuple):
     offset: float
 
     @classmethod
-    def of(cls, channel: Channel, layout: Layout) -> "Shown":
+    def of(cls, channel: Channel, layout: Layout) -> Shown:
         meaning = quantity(channel.variable, channel.attrs, channel.level is not None)
         title = meaning or channel.attrs.get("long_name", channel.variable)
         if channel.level is not None:
