@@ -132,7 +132,7 @@ TABLES = {
             )
         ),
         {
-            f"`{name}`, {x}%": {"run": f"thesis_{x}", "variable": f"{name}_850"}
+            f"`{name}`, {x}%": {"run": f"thesis_{x}", "variable": name}
             for x in (25, 5)
             for name in "tuv"
         },
