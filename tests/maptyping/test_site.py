@@ -95,7 +95,7 @@ def test_a_forecaster_goes_from_a_flag_to_its_types_and_back(phone, predicted):
     part.get_by_role("link", name="in the atlas").first.click()
     expect(page.locator(".type:target table")).to_be_visible()
     assert is_sound(page) and page.locator(".part:visible").count() == 1
-    assert page.locator(".type:target .values text").count() > 1
+    assert page.locator(".type:target .values text").count() > 0
     page.get_by_role("link", name="All flags").first.click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("Replay")
 

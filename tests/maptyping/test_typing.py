@@ -62,10 +62,13 @@ def test_the_types_have_skill(name, typed_runs, station_data, tmp_path):
     assert scores[name, "precip_wet", "bss"] > {"soft_som": 0.2, "batch_som": 0.03}[name]
 
 
-def test_rare_events_get_no_skill_score(typed):
-    scores = fields_alone(typed)
-    assert "bss" not in scores[typed.name, "freezing_drizzle"]  # it is summer
-    assert "Too rare to score" in (typed / "report.html").read_text(encoding="utf-8")
+def test_rare_events_get_no_skill_score(station_data, tmp_path):
+    settings = "model=batch_som", "baselines=[]", "data.test_from=2002-08-15", f"out={tmp_path}"
+    run("train", *SHORT_TYPING, *station_data, *settings)
+    cases = pd.read_csv(tmp_path / "flags.csv", index_col="event").events
+    scores = pd.read_csv(tmp_path / "scores.csv").query("metric == 'bss'")
+    assert (cases < 10).any() and (cases.index.isin(scores.event) == (cases >= 10)).all()
+    assert "Too rare to score" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_checkpoint_repeats_its_scores(typed, station_data, tmp_path):
