@@ -80,7 +80,7 @@ class FilterLearner(LightningModule):
         self.observing = experiment.observing(model, Sphere(data.grid))
         self.times, self.runs = self._times(experiment), dict[int, FilterState]()
         if model_learning_rate is None:
-            model_learning_rate = MODEL_RATE * (self.derived.growth_steps < 2)
+            model_learning_rate = 0.0 if self.derived.is_good else MODEL_RATE
         self.rates = learning_rate, model_learning_rate
         model.requires_grad_(model_learning_rate > 0)
 

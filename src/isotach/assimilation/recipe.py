@@ -154,7 +154,7 @@ class InflatedFilter(Filter):
         model, learned, residuals = setup.model, setup.learned, setup.error.residuals
         weights, is_stochastic = setup.experiment.data.grid.area_weights(), model.noise_maps > 0
         size, is_uneven = self.model_error, setup.long_cutoff_km is not None
-        is_good = setup.growth_steps > 1
+        is_good = setup.is_good
         share: Any = self.static_share
         if share is None:
             share = min(float(setup.relative_errors.mean()), MOST_STATIC)

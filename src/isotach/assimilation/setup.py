@@ -63,13 +63,18 @@ class Setup:
         """A good model's background errors are not those of one step, but have grown over many."""
         return min(int(GROWN / self.relative_errors.median().clamp(min=1e-3)), LONGEST_GROWTH)
 
+    @property
+    def is_good(self) -> bool:
+        """Whether the model's errors take several steps to grow."""
+        return self.growth_steps > 1
+
     @cached_property
     def static(self) -> Tensor:
         """The samples of the static covariance."""
         steps = self.growth_steps
         data, period = self.experiment.data, self.experiment.period
         samples = len(self.error.residuals)
-        if steps < 2 or data.periods[period][0] < 4 * steps:
+        if not self.is_good or data.periods[period][0] < 4 * steps:
             return self.error.residuals
         return ModelError.fit(self.model, data, period, samples, steps, whole_state=True).residuals
 
