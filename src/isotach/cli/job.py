@@ -1,12 +1,15 @@
 """Build one job from its settings and run it, on one device or on several."""
 
+import atexit
+import gc
 import inspect
 import json
 import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -121,9 +124,24 @@ def _find_users_code(job: dict[str, Any]) -> None:
         sys.path.append(str(Path.cwd()))
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Modules live to the end, and searching them for garbage took a third of a short command."""
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+            atexit.register(gc.unfreeze)  # or triton lists its objects as leaked
+        gc.enable()
+
+
 def _code(path: str) -> Any:
     try:
-        return resolve_name(path)
+        with importing():
+            return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"{path} cannot be imported: {error}") from error
 

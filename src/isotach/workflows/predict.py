@@ -24,6 +24,7 @@ from isotach.workflows.run_folder import RunFolder
 from isotach.workflows.station_warnings import predict_warnings
 
 FILES = {"netcdf": "forecast.nc", "zarr": "forecast.zarr"}
+ENGINES = {"netcdf": "netcdf4", "zarr": "zarr"}  # unnamed, xarray would import all that it has
 LOADED_BYTES = 2**30  # a larger forecast is returned lazily, from its file
 
 
@@ -66,7 +67,7 @@ def predict_forecast(
     run.start({}, results=run.files_in(FILES[format]))
     path = run.write_parts(FILES[format], prediction.parts(torch.initial_seed()), "time")
     print(f"Forecast: {path.resolve()}")
-    with xr.open_dataset(path) as result:
+    with xr.open_dataset(path, engine=ENGINES[format]) as result:
         run.finish(prediction_report(result, prediction.layout))
         return result.load() if result.nbytes < LOADED_BYTES else result
 
