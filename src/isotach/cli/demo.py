@@ -1,12 +1,18 @@
 """Each family, the filter and the chain, on simulated data."""
 
 import json
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
 from datetime import datetime
+from io import StringIO
+from multiprocessing import get_context
 from pathlib import Path
 
+from isotach.cli.job import importing
 from isotach.cli.launch import launch
 from isotach.errors import InputError
 from isotach.files import require_absent, write_text
+from isotach.progress import say
 from isotach.report.page import Report
 
 USAGE = "isotach demo [out=DIR] [seed=N] [cycles=N] [overwrite=true] [trainer.X=Y]"
@@ -16,7 +22,7 @@ JOBS = {
     "forecast": (
         "Forecast model",
         "train",
-        "trainer.max_epochs=3 data.epoch_batches=100 max_lead_hours=72 members=8",
+        "trainer.max_epochs=3 data.epoch_batches=100 max_lead_hours=48 members=8 every=3",
     ),
     "assimilate": (
         "Ensemble Kalman filter",
@@ -26,11 +32,17 @@ JOBS = {
     "retrieval": (
         "Satellite retrieval",
         "train",
-        "trainer.max_epochs=5 model.members=8 cases=80 perceptual=false",
+        "trainer.max_epochs=3 model.members=8 cases=48 perceptual=false",
     ),
     "maptyping": ("Map typing", "train", "trainer.max_epochs=5 baselines=[gradient_som,analogues]"),
-    "warnings": ("From observations to warnings", "evaluate", "cycles=400 every=8"),
+    "warnings": (
+        "From observations to warnings",
+        "evaluate",
+        "cycles=200 every=8 trainer.max_epochs=3",
+    ),
 }
+# Small networks use two cores poorly, so these jobs get their own process and half of the cores.
+BESIDE = "maptyping", "warnings"
 
 
 def demo(settings: list[str]) -> None:
@@ -58,11 +70,20 @@ def demo(settings: list[str]) -> None:
         "assimilate": [f"ckpt={out / 'forecast'}", *cycles],
         "warnings": [f"typing={out / 'maptyping'}", *cycles],
     }
-    for job, (_, command, own) in JOBS.items():
-        launch(
-            command,
-            [f"experiment={job}", *own.split(), *needs.get(job, []), *shared, f"out={out / job}"],
-        )
+    commands = {
+        job: [command, f"experiment={job}", *own.split(), *needs.get(job, []), *shared]
+        for job, (_, command, own) in JOBS.items()
+    }
+    beside = {job: commands.pop(job) for job in BESIDE}
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        printed = pool.submit(_run_unseen, beside, out)
+        try:
+            _run(commands, out)
+        except BaseException:
+            pool.terminate_workers()
+            raise
+        say("Waiting for map typing and the chain, which run beside the other jobs.")
+        print(printed.result(), end="")
     links = {title: f"{job}/report.html" for job, (title, *_) in JOBS.items()}
     links["The forecasters' site"] = "warnings/site/index.html"
     records = {
@@ -72,3 +93,21 @@ def demo(settings: list[str]) -> None:
     answers = {title: " ".join(x.get("answer", [])[1:]) for title, x in records.items()}
     write_text(index, Report(TITLE, True, answers, links=links).html())
     print(f"\nAll reports: {out.resolve() / 'index.html'}")
+
+
+def _run(commands: dict[str, list[str]], out: Path) -> None:
+    with importing():
+        import torch
+
+        from isotach.memory import allotted_cores
+
+    torch.set_num_threads(max(1, min(torch.get_num_threads(), allotted_cores()) // 2))
+    for job, (command, *settings) in commands.items():
+        launch(command, [*settings, f"out={out / job}"])
+
+
+def _run_unseen(commands: dict[str, list[str]], out: Path) -> str:
+    """What the jobs print, without their progress."""
+    with redirect_stdout(StringIO()) as printed, redirect_stderr(StringIO()):
+        _run(commands, out)
+    return printed.getvalue()
