@@ -20,7 +20,7 @@ from isotach.data.pairs.summary import PairSummary
 from isotach.data.state import is_component
 from isotach.errors import require_between
 from isotach.nn.schedule import share_done
-from isotach.nn.training import BestWeights, affordable
+from isotach.nn.training import BestWeights
 from isotach.retrieval.calibration import ROUNDS, missing_spread
 from isotach.retrieval.losses import textured_crps
 from isotach.retrieval.whitened import Regression, WhitenedResidual
@@ -28,7 +28,7 @@ from isotach.retrieval.whitened import Regression, WhitenedResidual
 REGRESSION_WEIGHT = 0.5  # beside the CRPS
 CALIBRATION_MEMBERS = 4
 PASSES = 24  # through the training samples
-BUDGET = {"cpu": 3.5e8, "cuda": 5e10}  # pixels in all batches; a CPU's take 15 minutes on two cores
+BUDGET = {"cpu": 3e8, "cuda": 5e10}  # pixels in all batches; a CPU's take 15 minutes on two cores
 
 
 class DistilledDiffusion(WhitenedResidual):
@@ -74,9 +74,7 @@ class DistilledDiffusion(WhitenedResidual):
         self.views = VIEWS
 
     def training_batches(self, batch_size: int, device: str) -> int:
-        samples = min(
-            PASSES * self.summary.samples, affordable(BUDGET, device) / np.prod(self.summary.shape)
-        )
+        samples = min(PASSES * self.summary.samples, BUDGET[device] / np.prod(self.summary.shape))
         return max(int(samples / batch_size), super().training_batches(batch_size, device))
 
     def outputs(self, inputs: Tensor, features: Tensor) -> Tensor:
