@@ -12,7 +12,6 @@ from isotach.assimilation import enkf
 from isotach.assimilation.covariances.inflation import AdaptiveInflation
 from isotach.assimilation.covariances.sample import anomalies
 from isotach.assimilation.coverage import Coverage
-from isotach.assimilation.diagnostics import Diagnostics
 from isotach.assimilation.enkf import denkf_update
 from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.filters import EnKF
@@ -136,16 +135,6 @@ def test_inflation_grows_only_where_the_spread_is_too_small():
         )
     assert factor[0, 12:15].mean() == pytest.approx(1.5, rel=0.1)
     assert factor[0, 4:7].mean() == pytest.approx(1.0, rel=0.1)
-
-
-@pytest.mark.parametrize(("observed", "is_static"), [(["msl", "air"], True), (["msl"], False)])
-def test_a_good_ensemble_has_a_static_part_only_if_all_is_seen(observed, is_static, monkeypatch):
-    monkeypatch.setattr(Setup, "growth_steps", 2)
-    data = FieldsDataModule(waves())
-    model = UNetForecaster(data.summary, widths=[4]).eval()
-    experiment = Experiment(data, Network(spacing=2, variables=observed))
-    callback, _ = EnKF(residuals=4).callback(model, experiment, Diagnostics(data.layout))
-    assert (callback.cycle.covariance is not None) == is_static
 
 
 @pytest.mark.parametrize(("growth_steps", "is_tuned"), [(1, True), (2, False)])

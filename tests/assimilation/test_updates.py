@@ -134,6 +134,16 @@ def test_hybrid_covariance_is_the_blend(share):
     np.testing.assert_allclose(root.T @ root, expected)
 
 
+def test_a_wide_unobserved_variable_keeps_its_static_regression_on_the_observed_one():
+    samples = torch.randn(9, 1, 2, 3).double() * torch.tensor([1.0, 2.0])[:, None, None]
+    ensemble = torch.randn(5, 2, 2, 3).double() * torch.tensor([3.0, 300.0])[:, None, None]
+    root = HybridCovariance(samples, torch.ones(2, 3), 1.0, observed={0})(
+        ensemble, ensemble, Operators()
+    )
+    np.testing.assert_allclose(root[:, 1], 2 * root[:, 0], atol=1e-12)
+    assert root[:, 0].square().sum().item() == pytest.approx(ensemble[:, 0].var(0).sum().item())
+
+
 def test_members_may_be_labelled_by_their_dates():
     ensemble, table, _ = problem(BOX, 0.3)
     dates = pd.date_range("2020-01-01", periods=ensemble.sizes["member"])

@@ -70,8 +70,7 @@ class InflatedFilter(Filter):
         model_error: A factor on the residuals that are added to the members; 0 adds none.
         static_share: The share of the forecasts' covariance that the residuals' replaces. By
             default it is the model's error over that of persistence: a poor model is trusted less.
-            For a good model that draws its own error it is 0, unless the network is even and
-            observes every variable.
+            On an uneven network it is 0 for a good model that draws its own error.
         residuals: How many residuals are kept.
         first_spread: Start from the last field before the period, with noise of so many standard
             deviations, and not from random earlier states.
@@ -160,9 +159,7 @@ class InflatedFilter(Filter):
             share = min(float(setup.relative_errors.mean()), MOST_STATIC)
             if is_good:  # it is the few members that limit the covariance, and not the model
                 share = max(share, AS_GOOD_AS / (AS_GOOD_AS + self.members))
-            # Under two tapers it would cost much. And it is a poor guide from one variable to
-            # another: with SPEEDY's surface pressure alone it doubled the error of the heights.
-            if is_good and is_stochastic and (is_uneven or not setup.observes_all):
+            if is_good and is_stochastic and is_uneven:  # under two tapers it would cost much
                 share = 0.0
         is_hybrid, is_adaptive = (
             bool(share or (size and not is_stochastic)),
@@ -196,7 +193,9 @@ class InflatedFilter(Filter):
         if size:
             settings["model_error"] = ModelError(size * residuals)
         if is_hybrid:
-            settings["covariance"] = HybridCovariance(setup.static, weights, share, model.channels)
+            settings["covariance"] = HybridCovariance(
+                setup.static, weights, share, model.channels, setup.observed
+            )
         words = [self.name, f"{self.members} members", reach, f"static share {share:.2f}"]
         words += [f"lag {self.lag}"] * bool(self.lag) + ["learned"] * (learned is not None)
         return settings, ", ".join(words)

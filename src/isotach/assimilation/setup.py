@@ -9,7 +9,7 @@ from torch import Tensor
 from isotach.assimilation.covariances.model_error import ModelError
 from isotach.assimilation.experiment import Experiment
 from isotach.assimilation.learned import FilterParameters
-from isotach.data.state import DIAGNOSTIC, FORCING
+from isotach.data.state import FORCING
 from isotach.forecast.transition import TransitionModel
 from isotach.geo.smoothing import Smoother
 
@@ -43,20 +43,17 @@ class Setup:
         return Smoother(self.experiment.data.grid, self.cutoff_km / 2).to(self.model.device)
 
     @cached_property
+    def observed(self) -> set[int]:
+        """The channels that are observed directly."""
+        return set(self.experiment.errors(self.model))
+
+    @cached_property
     def relaxation(self) -> Tensor:
         """(channel, lat, lon). It is most where many sites each add their sampling noise."""
-        observed = self.experiment.errors(self.model)
-        is_unobserved = torch.tensor([k not in observed for k in range(self.model.channels)])
+        is_unobserved = torch.tensor([k not in self.observed for k in range(self.model.channels)])
         dense = 1 - self.experiment.coverage.sparseness(self.cutoff_km)
         extra = DENSE + UNOBSERVED * is_unobserved[:, None, None]
         return (RELAXATION + extra * dense).to(self.model.device)
-
-    @cached_property
-    def observes_all(self) -> bool:
-        """Of the variables that the model steps forward."""
-        state = self.model.summary.state
-        stepped = {k for k, role in enumerate(state.roles) if role not in (FORCING, DIAGNOSTIC)}
-        return stepped <= set(self.experiment.errors(self.model))
 
     @cached_property
     def growth_steps(self) -> int:
