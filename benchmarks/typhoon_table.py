@@ -72,7 +72,7 @@ def choose_scheduler(model, pairs):
 
 
 def milliseconds_a_member(model, pairs):
-    seconds, members = median_time(3, lambda: model(pairs.inputs[:4], 32).cpu())
+    seconds, members = median_time(3, lambda: model(pairs.inputs[:1], 32).cpu())
     return 1000 * seconds / members.shape[:2].numel()
 
 

@@ -81,8 +81,12 @@ class DistilledDiffusion(WhitenedResidual):
         if not self.hparams["turns"]:
             return super().outputs(inputs, features)
         views = [int(torch.randint(VIEWS, ()))] if self.training else range(self.views)
-        network = super().outputs
-        each = [turned_back(network(inputs, self.conditioning(inputs, k)), k) for k in views]
+        each = []
+        for sideways in (0, 1):  # views of one shape share a call
+            if alike := [k for k in views if k % 2 == sideways]:
+                shown = torch.cat([self.conditioning(inputs, k) for k in alike])
+                parts = super().outputs(inputs, shown).chunk(len(alike))
+                each += map(turned_back, parts, alike, strict=True)
         return torch.stack(each).mean(0)
 
     def before_clipping(self, given: Regression) -> Regression:

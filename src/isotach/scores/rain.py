@@ -7,7 +7,6 @@ whose means over the cases go into the formula beside it.
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from isotach.scores.score import Forecasts, Score, squared
 
@@ -41,10 +40,14 @@ def _observed_share(batch: Forecasts) -> Tensor:
     return batch.average(batch.observed)
 
 
+def _window_means(fields: Tensor, side: int) -> Tensor:
+    return fields.unfold(-2, side, 1).sum(-1).unfold(-1, side, 1).sum(-1) / side**2
+
+
 def _fractions(batch: Forecasts) -> tuple[Tensor, Tensor, Tensor]:
     """In every window that lies within the field, and the weight of its middle."""
     side = min(WINDOW, *batch.observed.shape[-2:])
-    forecast, observed = (avg_pool2d(x, side, 1) for x in (batch.mean, batch.observed))
+    forecast, observed = (_window_means(x, side) for x in (batch.mean, batch.observed))
     middles = batch.weights.expand_as(batch.observed)[..., side // 2 :, side // 2 :]
     return forecast, observed, middles[..., : forecast.shape[-2], : forecast.shape[-1]]
 
