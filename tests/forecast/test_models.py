@@ -164,3 +164,14 @@ def test_a_forecast_from_a_360_day_file_keeps_its_dates(trained, tmp_path):
     assert list(result.time.values) == list(times[40:42]) and result.reference_time == times[39]
     expected = forecast(isotach.load(trained), waves().isel(time=[38, 39]), lead_hours=12)
     np.testing.assert_allclose(result.msl, expected.msl)
+
+
+@torch.no_grad()
+def test_an_ensemble_in_parts_is_the_whole_one(trained, monkeypatch):
+    model, times = isotach.load(trained), torch.arange(5) * 21_600
+    state = (model.mean + model.std * torch.randn(5, 1, 13, 24)).repeat(1, model.history, 1, 1)
+    whole, calls = model(state, times), []
+    model.network.register_forward_hook(lambda _, given, __: calls.append(len(given[0])))
+    monkeypatch.setattr("isotach.forecast.network.POINTS_PER_CALL", 2 * 13 * 24)
+    torch.testing.assert_close(model(state, times), whole, rtol=1e-3, atol=0)
+    assert calls == [2, 2, 1]

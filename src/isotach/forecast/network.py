@@ -23,6 +23,7 @@ from isotach.nn.muon import Muon
 from isotach.nn.training import in_bfloat16
 
 PLACE_CHANNELS = 4
+POINTS_PER_CALL = 45_000
 LARGEST_INPUT = 100  # beyond it the network sees no more, so that nothing can grow exponentially
 
 
@@ -131,7 +132,7 @@ class NetworkForecaster(RolloutTraining):
         ]
         joined = torch.cat([*(x.clamp(-LARGEST_INPUT, LARGEST_INPUT) for x in inputs), *maps], 1)
         with in_bfloat16(state.device, self.uses_bfloat16):
-            outputs = self.network(joined.flip(flip) if mirrored else joined)
+            outputs = self._outputs(joined.flip(flip) if mirrored else joined)
         if outputs.shape != (wanted := (len(state), len(self.predicted), *state.shape[2:])):
             raise InputError(f"The network must give {wanted}, not {tuple(outputs.shape)}.")
         tendency = torch.zeros_like(levels[:, 0])
@@ -142,6 +143,13 @@ class NetworkForecaster(RolloutTraining):
             rates = self.relaxation * ~self.is_diagnostic
             fields = fields - rates * self.anomalies.drift(anomalies[0])
         return fields
+
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        """On a CPU a large ensemble goes in parts, whose layers stay in the cache."""
+        size = max(1, POINTS_PER_CALL // inputs[0, 0].numel())
+        if self.training or not inputs.is_cpu or len(inputs) <= size:
+            return self.network(inputs)
+        return torch.cat([self.network(part) for part in inputs.split(size)])
 
     def own_optimizer(self) -> torch.optim.Optimizer:
         return Muon(self, self.learning_rate, self.weight_decay, matrices=True)
