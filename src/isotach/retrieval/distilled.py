@@ -81,7 +81,7 @@ class DistilledDiffusion(WhitenedResidual):
         if not self.hparams["turns"]:
             return super().outputs(inputs, features)
         views = [int(torch.randint(VIEWS, ()))] if self.training else range(self.views)
-        each = []
+        each: list[Tensor] = []
         for sideways in (0, 1):  # views of one shape share a call
             if alike := [k for k in views if k % 2 == sideways]:
                 shown = torch.cat([self.conditioning(inputs, k) for k in alike])
