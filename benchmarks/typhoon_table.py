@@ -72,7 +72,8 @@ def choose_scheduler(model, pairs):
 
 
 def milliseconds_a_member(model, pairs):
-    seconds, members = median_time(3, lambda: model(pairs.inputs[:1], 32).cpu())
+    repeats = 1 if model.settings.get("steps", 1) > 1 else 5  # a sampler repeats its network itself
+    seconds, members = median_time(repeats, lambda: model(pairs.inputs[:1], 32).cpu())
     return 1000 * seconds / members.shape[:2].numel()
 
 
