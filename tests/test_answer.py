@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from isotach.report.answer import answer
+from isotach.report.page import Cell, Report, Table
 from isotach.report.tables import pivot
+from isotach.report.terminal import print_tables
 from isotach.scores.table import scores_table
 
 WOBBLE = np.random.default_rng(0).normal(size=(2, 1000))
@@ -54,3 +56,12 @@ def test_each_stage_has_its_own_best_and_baselines_are_marked():
     table = pivot("", scores_table(rows), ["model", "stage"], "metric")
     assert [line[2].best for line in table.rows] == [True, False, False, True]
     assert [line[0].interval for line in table.rows] == ["", "baseline"] * 2
+
+
+def test_a_wide_table_is_printed_in_parts_with_whole_numbers(capsys):
+    values = [f"{k}.125" for k in range(1000, 1060)]
+    header = ["model", *(f"analysis gh_{k} RMSE (m)" for k in range(60))]
+    table = Table("wide", header, [[Cell("unet+enkf"), *map(Cell, values)]])
+    print_tables(Report("", False, {}, tables=[table]))
+    lines = [x.split() for x in capsys.readouterr().out.splitlines() if "unet+enkf" in x]
+    assert len(lines) > 1 and [x for line in lines for x in line[1:]] == values
