@@ -10,7 +10,7 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 from isotach.assimilation.diagnostics import Diagnostics
 from isotach.data.times import date_text, to_datetimes
 from isotach.errors import listing
-from isotach.report.curves import COLOURS, MOST_CHANNELS, panels, plain
+from isotach.report.curves import COLOURS, MOST_CHANNELS, legend_below, panels, plain
 from isotach.report.maps import map_rows
 from isotach.report.page import Report
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
@@ -139,8 +139,7 @@ def _cycles(by_cycle: pd.DataFrame, diagnostics: Diagnostics, names: dict[str, s
             panel.xaxis.set_major_formatter(ConciseDateFormatter(dates))
             panel.yaxis.set_major_formatter("{x:g}")
             panel.yaxis.set_minor_formatter(_PlainLogLabels(minor_thresholds=(1.5, 0.5)))
-    figure.subplots_adjust(bottom=0.85 / figure.get_figheight())  # the dates need more room
-    figure.legend(legend.values(), legend, loc="lower left", ncols=5, frameon=False, fontsize=9)
+    legend_below(figure, legend.values(), legend)
     return figure
 
 

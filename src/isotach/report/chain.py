@@ -3,7 +3,7 @@
 import pandas as pd
 
 from isotach.data.stations.events import EVENTS
-from isotach.report.curves import lead_curves, panels
+from isotach.report.curves import lead_curves, legend_below, panels
 from isotach.report.page import Report
 from isotach.report.tables import pivot
 
@@ -47,6 +47,6 @@ def chain_report(scores: pd.DataFrame, facts: dict[str, str], site: str, simulat
         heading = f"Brier skill, {title}" if title else "RMSE of the probabilities"
         lead_curves(panel, own, heading, scores.model.unique())
         panel.set_xlabel("lead (h)")
-    axes[0].legend(frameon=False, fontsize=9)
+    legend_below(figure, *axes[0].get_legend_handles_labels())
     report.add_figure("Scores by lead", figure)
     return report

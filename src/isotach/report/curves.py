@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -37,6 +38,12 @@ def panels(rows: int, columns: int, height: float = 2.6) -> tuple[Figure, np.nda
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
     return figure, axes
+
+
+def legend_below(figure: Figure, handles: Iterable[Artist], labels: Iterable[str]) -> None:
+    """Inside a panel, it could cover a curve."""
+    figure.subplots_adjust(bottom=1 / figure.get_figheight())
+    figure.legend(list(handles), list(labels), loc="lower left", ncols=5, frameon=False, fontsize=9)
 
 
 def lead_curves(panel: Axes, scores: pd.DataFrame, title: str, models: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ from isotach.data.layout import Layout
 from isotach.data.simulated.atmosphere import SIMULATED
 from isotach.data.state import FORCING
 from isotach.data.times import HOUR, date_text
-from isotach.report.curves import MOST_CHANNELS, lead_curves, loss_curves, panels
+from isotach.report.curves import MOST_CHANNELS, lead_curves, legend_below, loss_curves, panels
 from isotach.report.maps import map_rows
 from isotach.report.page import Report
 from isotach.report.tables import METRIC_TITLES, pivot, with_units
@@ -119,5 +119,5 @@ def _scores_by_lead(scores: pd.DataFrame, labels: list[str], metrics: tuple[str,
             )
     for panel in axes[-1]:
         panel.set_xlabel("lead (h)")
-    axes[0, 0].legend(frameon=False, fontsize=9)
+    legend_below(figure, *axes[0, 0].get_legend_handles_labels())
     return figure
