@@ -157,8 +157,8 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(tmp_path):
     reports = [line.removeprefix("Report: ") for line in printed.splitlines() if "Report: " in line]
     assert len(reports) == 5 and "no_model" in printed and "(simulated data)" in printed
     home = Path(printed.rpartition("All reports: ")[2].strip())
-    links = re.findall('href="(.*?)"', home.read_text(encoding="utf-8"))
-    assert len(links) == 6 and all((home.parent / link).exists() for link in links)
+    links = re.findall('(?:href|src)="(.*?)"', home.read_text(encoding="utf-8"))
+    assert len(links) == 11 and all((home.parent / link).exists() for link in links)
     assert all("simulated data" in Path(report).read_text(encoding="utf-8") for report in reports)
 
 

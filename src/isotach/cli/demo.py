@@ -13,7 +13,7 @@ from isotach.cli.launch import launch
 from isotach.errors import InputError
 from isotach.files import require_absent, write_text
 from isotach.progress import say
-from isotach.report.page import Report
+from isotach.report.page import TEMPLATES
 
 USAGE = "isotach demo [out=DIR] [seed=N] [cycles=N] [overwrite=true] [trainer.X=Y]"
 TITLE = "Isotach demo"
@@ -84,15 +84,17 @@ def demo(settings: list[str]) -> None:
             raise
         say("Waiting for map typing and the chain, which run beside the other jobs.")
         print(printed.result(), end="")
-    links = {title: f"{job}/report.html" for job, (title, *_) in JOBS.items()}
-    links["The forecasters' site"] = "warnings/site/index.html"
-    records = {
-        title: json.loads((out / job / "provenance.json").read_bytes())
-        for job, (title, *_) in JOBS.items()
-    }
-    answers = {title: " ".join(x.get("answer", [])[1:]) for title, x in records.items()}
-    write_text(index, Report(TITLE, True, answers, links=links).html())
+    jobs = [_summary(out / job, title) for job, (title, *_) in JOBS.items()]
+    write_text(index, TEMPLATES.get_template("demo.html").render(title=TITLE, jobs=jobs))
     print(f"\nAll reports: {out.resolve() / 'index.html'}")
+
+
+def _summary(folder: Path, title: str) -> dict[str, object]:
+    """The sentences and the figure that a job's report opens with."""
+    record = json.loads((folder / "provenance.json").read_bytes())
+    figures = [f"{folder.name}/{x}" for x in record["files"] if x.startswith("figures/01-")]
+    answer = " ".join(record.get("answer", []))
+    return {"folder": folder.name, "title": title, "answer": answer, "figures": figures}
 
 
 def _run(commands: dict[str, list[str]], out: Path) -> None:

@@ -56,9 +56,8 @@ def answer(scores: pd.DataFrame, files: Sequence[str]) -> list[str]:
     rows, title = _headline(scores[scores.value.notna()])
     if (own := rows[~rows.baseline]).empty:
         return []
-    sentences = [
-        f"This run scored {own.model.iloc[0]}{f', and read {listing(files, 4)}' * bool(files)}."
-    ]
+    source = f", from {listing(files, 4)}" * bool(files)
+    sentences = [f"These are the scores of the model {own.model.iloc[0]}{source}."]
     sign = -1 if own.metric.iloc[0] == "bss" else 1
     names = rows.variable.fillna(rows.event).fillna("the stations' probabilities")
     contests = [
