@@ -69,6 +69,9 @@ def test_a_small_but_steady_lead_is_significant_because_cases_are_paired(
     scores = compare([tmp_path])[0].scores.query("metric == 'rmse' and not baseline")
     assert scores.low.max() < scores.high.min()
     assert (scores.p_value.min() < 0.05) == significant
+    best, second = compare([tmp_path])[0].answer()
+    assert best.endswith("of unet rate=1.") and "of unet rate=2" in second
+    assert second.endswith("the lead is significant.") == significant
 
 
 def test_other_test_data_is_ranked_apart_and_text_stays_text(tmp_path, capsys):

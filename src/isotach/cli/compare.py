@@ -41,7 +41,9 @@ def show_comparison(
     print_any_text()
     comparisons = compare(paths, out, metrics)
     if form == "terminal":
-        print_tables(comparison_report(comparisons, figures=False))
+        report = comparison_report(comparisons, figures=False)
+        report.notes.append(report.legend)
+        print_tables(report)
         print(f"Comparison: {out.resolve() / 'comparison.html'}")
     else:
         suffix = {"markdown": "md", "latex": "tex", "csv": "csv"}[form]

@@ -15,6 +15,7 @@ from isotach.scores.comparison import SIGNIFICANT
 from isotach.scores.table import BEST
 
 MOST_ROWS, MOST_COLUMNS, MOST_CURVES = 30, 12, 12
+MOST_DRAWN = 4  # comparisons that get sentences and figures
 SCALED = "rmse", "mae", "crps"  # as a retrieval's means over its variables
 LEGEND = (
     "The best in each column is bold. * marks a lead over the runner-up that is significant at "
@@ -56,6 +57,7 @@ class Comparison:
         )
         labels = ["model", *self.settings, *["seeds"] * bool((scores.seeds > 1).any())]
         columns = scores.drop_duplicates("column").sort_values("column")
+        has_rivals = scores.line.nunique() > 1
         rows: dict[int, tuple[list[Cell], dict[int, Cell]]] = {}
         for one in scores.to_dict("records"):
             model = Cell(
@@ -65,12 +67,30 @@ class Comparison:
                 one["line"], ([model, *(Cell(str(one[k])) for k in labels[1:])], {})
             )
             text = number(one["value"]) + "*" * (one["p_value"] < SIGNIFICANT)
-            cells[one["column"]] = Cell(text, interval_text(one), one["best"])
+            cells[one["column"]] = Cell(text, interval_text(one), one["best"] and has_rivals)
         lines = [
             [*first, *(own.get(k, Cell("")) for k in columns.column)]
             for first, own in rows.values()
         ]
         return Table(self.title, [*labels, *columns.title], lines, len(labels))
+
+    def answer(self) -> list[str]:
+        """Which entry leads in the first column, and in how many of the others."""
+        scores = _named_lines(self).query("shown").dropna(subset="shortfall")
+        scores = scores[scores.groupby("column").line.transform("nunique") > 1]
+        if scores.empty:
+            return []
+        first = scores[scores.column == scores.column.min()].nsmallest(2, "shortfall")
+        leader, second = first.assign(title=column_titles(first)).itertuples()
+        verdict = "significant" if leader.p_value < SIGNIFICANT else "not shown to be significant"
+        subject = self.subject[0].lower() + self.subject[1:]
+        sentences = [
+            f"In {subject}{f' ({SIMULATED_LABEL})' * self.simulated}, the best {leader.title} is "
+            f"{number(leader.value)}, of {leader.name}.",
+            f"The next is {number(second.value)}, of {second.name}, and the lead is {verdict}.",
+        ]
+        wins, columns = scores.best[scores.line == leader.line].sum(), scores.column.nunique()
+        return sentences + [f"The leader is best in {wins} of {columns} columns."] * (columns > 1)
 
 
 def column_titles(scores: pd.DataFrame) -> pd.Series:
@@ -97,15 +117,18 @@ def column_titles(scores: pd.DataFrame) -> pd.Series:
 
 
 def comparison_report(comparisons: Sequence[Comparison], figures: bool = True) -> Report:
-    report = Report("Comparison", False, {}, [LEGEND])
+    report = Report("Comparison", False, {}, folded=False, legend=LEGEND)
     report.resampling = "the spread of the seeds or, for one seed, a bootstrap over its cases"
+    report.answer = [
+        text for comparison in comparisons[:MOST_DRAWN] for text in comparison.answer()
+    ]
     if len(comparisons) > 1:
         report.notes.append(
             "Each table has its own test data, so its runs are ranked on their own."
         )
     for comparison in comparisons:
         report.tables.append(comparison.table())
-    for comparison in comparisons[:4] if figures else ():
+    for comparison in comparisons[:MOST_DRAWN] if figures else ():
         scores, title = _named_lines(comparison), comparison.title
         for caption, figure in (*_scorecards(scores), *_curves(scores, comparison)):
             report.add_figure(f"{caption}: {title}", figure, comparison.simulated)
@@ -140,14 +163,14 @@ def _named_lines(comparison: Comparison) -> pd.DataFrame:
     for setting in comparison.settings:
         short = setting.rpartition(".")[2]
         names += lines[setting].map(lambda value, k=short: value and f" {k}={value[-20:]}")
-    return scores.assign(name=scores.line.map(names.map(plain)))
+    return scores.assign(name=scores.line.map(names))
 
 
 def _scorecards(scores: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
     shown = scores[scores.shown & scores.shortfall.notna()]
     columns, lines = shown.column.unique(), shown.line.nunique()
     caption = "Scorecard" + f" of the best {MOST_ROWS} of {lines} entries" * (lines > MOST_ROWS)
-    for first in range(0, len(columns), MOST_COLUMNS):
+    for first in range(0, len(columns), MOST_COLUMNS) if lines > 1 else ():
         part = shown[shown.column.isin(columns[first : first + MOST_COLUMNS])]
         yield caption + ", continued" * bool(first), _scorecard(part)
 
@@ -159,11 +182,11 @@ def _scorecard(shown: pd.DataFrame) -> Figure:
     shown = shown.assign(behind=100 * (shown.shortfall - best) / scale, title=column_titles(shown))
     card = shown.pivot_table("behind", "line", "column")
     card = card.loc[card.rank().mean(axis=1).sort_values().index[:MOST_ROWS]]
-    names = shown.groupby("line").name.first()[card.index].str[:60]
+    names = shown.groupby("line").name.first()[card.index].str[:60].map(plain)
     height = 1.5 + 0.3 * len(card)
     figure = Figure((WIDTH, height))
     left = 0.03 + 0.0065 * names.str.len().max()
-    width = min(0.93 - left, 0.13 * card.shape[1])
+    width = min(0.88 - left, 0.13 * card.shape[1])
     panel = figure.add_axes((left, 0.3 / height, width, 1 - 1.5 / height))
     panel.imshow(card, cmap="Oranges", vmin=0, vmax=80, aspect="auto")
     for (row, column), value in np.ndenumerate(card.to_numpy()):
@@ -189,7 +212,8 @@ def _curves(scores: pd.DataFrame, comparison: Comparison) -> Iterator[tuple[str,
         figure, axes = panels(1, 2, height=3.6)
         leaders = by_lead.groupby("line").shortfall.mean().nsmallest(MOST_CURVES).index
         for k, (_, line) in enumerate(by_lead[by_lead.line.isin(leaders)].groupby("line")):
-            axes[0, 0].plot(line.lead_hours, line.value, **_style(k), label=line.name.iloc[0][:70])
+            label = plain(line.name.iloc[0][:70])
+            axes[0, 0].plot(line.lead_hours, line.value, **_style(k), label=label)
         title = column_titles(first.assign(lead_hours=0)).iloc[0]
         axes[0, 0].set(xlabel="lead (h)", ylabel=plain(title))
         yield "By lead", _with_legend(figure, axes[0])

@@ -69,9 +69,11 @@ class Report:
     tables: list[Table] = field(default_factory=list)
     figures: list[Picture] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)  # shown before all else
-    answer: list[str] = field(default_factory=list)  # the opening sentences; tables are then folded
+    answer: list[str] = field(default_factory=list)  # the opening sentences
+    folded: bool = True  # the tables, if there is an answer
     files: list[str] = field(default_factory=list)  # beside the page
     figure_files: dict[int, str] = field(default_factory=dict)  # by the figure's position
+    legend: str = "The best score is bold."
     resampling: str = "a block bootstrap over time"
 
     def labelled(self, title: str) -> str:

@@ -189,6 +189,8 @@ def _text(settings: dict[str, Any], name: str) -> str:
 
 def _brief(settings: dict[str, Any], name: str) -> str:
     """For a heading, a path loses its folders. A glob keeps the last."""
+    if isinstance(settings[name], list):
+        return f"[{','.join(Path(str(x)).name for x in settings[name])}]"
     if not name.endswith(("path", "positions", "stations")) or not isinstance(settings[name], str):
         return _text(settings, name)
     path = Path(settings[name])
