@@ -2,6 +2,7 @@ _target_: isotach.data.pairs.downscaling.DownscalingDataModule
 path: null # the fine fields; null is the simulated atmosphere
 coarse: null # the same variables on a coarser grid
 factor: null # or, make the coarse fields as means of so many by so many points
+local_climate: true # learn how each fine point departs from interpolation
 variables: null
 levels: null
 box: null

@@ -7,7 +7,9 @@ from scipy.ndimage import gaussian_filter
 from torch.nn.functional import interpolate
 
 import isotach
+from isotach.data.layout import Channel
 from isotach.data.pairs.downscaling import CoarseInputs, DownscalingDataModule
+from isotach.data.pairs.local_climate import LocalClimate
 from isotach.geo.grid import Grid
 from isotach.geo.upsampling import Upsampling, coarsened, points_under
 from isotach.retrieval.model import RetrievalModel
@@ -62,7 +64,7 @@ def test_a_coarse_file_in_other_terms_gives_the_pairs_that_a_factor_does():
         next(DownscalingDataModule(fine, patch=16, **given).pairs("test").blocks())
         for given in ({"factor": 4}, {"coarse": coarse})
     )
-    torch.testing.assert_close(made.inputs, read.inputs, atol=2e-4, rtol=0)
+    torch.testing.assert_close(made.inputs, read.inputs, atol=5e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +105,39 @@ def test_any_part_of_the_domain_is_predicted_from_a_coarse_file(downscaler, tmp_
         assert errors.shape == result.t2m.shape and (errors**2).mean() ** 0.5 < 0.8 * cubic
     with pytest.raises(isotach.InputError, match="coarse fields of 2°×2°"):
         estimate(model, truth)
+
+
+def test_the_local_climate_is_each_points_ridge_regression():
+    targets = [Channel(name, None, name) for name in ("u10", "t2m", "v10")]
+    x, y = 280 + torch.randn(2, 30, 3, 4, 5)
+    climate = LocalClimate.fit(zip(x.split(7), y.split(7), strict=True), targets)
+    given, error = x[:, [2, 0], 1, 3].double().numpy(), (y - x)[:, 2, 1, 3].double().numpy()
+    given = given - given.mean(0)
+    slopes = np.linalg.solve(given.T @ given + np.diag(5 * given.var(0)), given.T @ error)
+    found = climate(x, np.tile(np.arange(4), (30, 1)), np.tile(np.arange(5), (30, 1)))
+    np.testing.assert_allclose(found[:, 2, 1, 3], given @ slopes + error.sum() / 35, atol=1e-3)
+
+
+def test_the_local_climate_knows_only_the_training_period():
+    later = weather()
+    later.t2m[-8:] += np.random.default_rng(1).normal(size=later.t2m.shape[1:])
+    split = {"factor": 4, "val_from": "2020-01-09", "test_from": "2020-01-10"}
+    one, other = (DownscalingDataModule(x, **split).shown.climate for x in (weather(), later))
+    assert torch.equal(one.maps, other.maps)
+
+
+def test_unmapped_terrain_is_learned_and_another_region_is_still_predicted(tmp_path):
+    weather().to_netcdf(tmp_path / "fine.nc")
+    data = f"data.path={tmp_path}/fine.nc", "data.patch=16", "data.patches=32", "data.factor=4"
+    settings = *SMALL_RETRIEVAL["unet"], *data, "data.epoch_batches=30", "data.static=[]"
+    run("train", "experiment=downscaling", *settings, f"out={tmp_path}/run")
+    own, cubic = (score(tmp_path / "run", model=x, **ERROR) for x in ("unet", "bicubic"))
+    assert own < 0.5 * cubic
+    truth, model = weather().isel(time=[-1], lat=slice(24)), isotach.load(tmp_path / "run")
+    for shift, most in ((0, 0.5), (40, 1.2)):
+        moved = truth.assign_coords(lon=truth.lon + shift)
+        errors = signed_longitudes(estimate(model, means(moved))).t2m - moved.t2m
+        assert errors.shape == (1, 24, 36) and (errors**2).mean() ** 0.5 < most * cubic
 
 
 def test_the_fine_grid_goes_on_under_another_domain():

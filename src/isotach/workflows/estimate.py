@@ -13,7 +13,13 @@ from isotach.data.calendars import record_times
 from isotach.data.ensembles import summarized
 from isotach.data.grids.fields import open_fields
 from isotach.data.layout import Layout
-from isotach.data.pairs.downscaling import CoarseInputs, coarse_record, require_spacing, static_maps
+from isotach.data.pairs.downscaling import (
+    CoarseInputs,
+    coarse_record,
+    require_spacing,
+    static_maps,
+    stored_climate,
+)
 from isotach.data.pairs.patches import fields_summary
 from isotach.data.pairs.samples import Samples
 from isotach.data.pairs.summary import COORDINATES
@@ -167,7 +173,8 @@ def _downscaled(model: RetrievalModel, input: Source | xr.Dataset) -> Iterator[x
     static = static_maps(maps, fine)
     if maps:
         static = static.flatten(1)[:, trained.layout.grid.nearest(*fine.points())]
-    shown = CoarseInputs(Upsampling(coarse, fine), static.reshape(len(maps), *fine.shape))
+    static = static.reshape(len(maps), *fine.shape)
+    shown = CoarseInputs(Upsampling(coarse, fine), static, stored_climate(model.summary, fine))
     needed = 24 * model.members * model.channels * fine.size
     require_memory("Downscaling", needed, "Lower members, or give a smaller domain.", model.device)
     layout = replace(trained.layout, grid=fine)

@@ -1,6 +1,6 @@
 """Pairs for downscaling: patches of fine fields, and the coarse fields interpolated to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,8 @@ from torch.nn.functional import avg_pool2d
 from isotach.data.datamodule import PERIOD_NAMES, FieldsDataModule
 from isotach.data.grids.source import open_domain
 from isotach.data.layout import Channel, Layout
-from isotach.data.pairs.patches import Patches, PatchesDataModule, cut
+from isotach.data.pairs.local_climate import LocalClimate
+from isotach.data.pairs.patches import Patches, PatchesDataModule, cut, fields_summary
 from isotach.data.pairs.samples import PairSet
 from isotach.data.pairs.summary import PairSummary
 from isotach.data.record import Record
@@ -27,6 +28,7 @@ from isotach.geo.upsampling import Upsampling, coarsened
 from isotach.paths import Source
 
 OFFSETS = "row in the coarse cell", "column in the coarse cell"
+UNPLACED = 0.1  # of training patches lack the local climate, as those of another region will
 LEAST_RATIO = 1.2  # of the coarse spacing to the fine
 
 
@@ -36,21 +38,36 @@ class CoarseInputs:
 
     upsampling: Upsampling
     static: Tensor  # (map, lat, lon)
+    climate: LocalClimate | None = None
 
-    def __call__(self, coarse: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
-        """The bicubic fields, the bilinear ones less those, the offsets and the static maps."""
+    def __call__(
+        self, coarse: Tensor, rows: np.ndarray, columns: np.ndarray, unplaced: float = 0
+    ) -> Tensor:
+        """The bicubic fields, the bilinear ones less those, the offsets, maps and local climate."""
         cubic, linear = (self.upsampling(coarse, rows, columns, k) for k in ("bicubic", "bilinear"))
         static = cut(self.static.expand(len(rows), -1, -1, -1), rows, columns)
-        return torch.cat([cubic, linear - cubic, self.upsampling.offsets(rows, columns), static], 1)
+        parts = [cubic, linear - cubic, self.upsampling.offsets(rows, columns), static]
+        if self.climate is not None:
+            is_placed = torch.rand(len(rows), 1, 1, 1) >= unplaced if unplaced else True
+            parts.append(self.climate(cubic, rows, columns) * is_placed)
+        return torch.cat(parts, 1)
 
-    @staticmethod
-    def further_channels(targets: Sequence[Channel], static: Sequence[str]) -> list[Channel]:
-        names = *(f"bilinear less bicubic {x.label}" for x in targets), *OFFSETS, *static
+    def further_channels(self, targets: Sequence[Channel], static: Sequence[str]) -> list[Channel]:
+        local = self.climate.names(targets) if self.climate else []
+        names = *(f"bilinear less bicubic {x.label}" for x in targets), *OFFSETS, *static, *local
         return [Channel(name, None, name) for name in names]
 
 
 def static_maps(maps: Mapping[str, Tensor], grid: Grid) -> Tensor:
     return torch.stack(list(maps.values())) if maps else torch.zeros(0, *grid.shape)
+
+
+def stored_climate(trained: PairSummary, fine: Grid) -> LocalClimate | None:
+    if "climate" not in trained.coarse:
+        return None
+    return LocalClimate(**trained.coarse["climate"]).moved(
+        fields_summary(trained).layout.grid, fine
+    )
 
 
 def coarse_record(
@@ -68,17 +85,29 @@ def require_spacing(coarse: Grid, trained: PairSummary) -> None:
         raise InputError(f"The model takes coarse fields of {ours}, and these have {theirs}.")
 
 
+@dataclass(frozen=True)
+class CoarseFields:
+    """The partners of fine fields: those of their times in a record, or else their means."""
+
+    record: Record | None
+    factor: int
+
+    def __call__(self, fine: Tensor, times: np.ndarray) -> Tensor:
+        if self.record is None:
+            return avg_pool2d(fine, self.factor)
+        return self.record[self.record.find(times)]
+
+
 class CoarsePatches(Patches):
     def __init__(self, data: DownscalingDataModule, period: str) -> None:
         super().__init__(data.fields.record, data.periods[period], *data.sampling(period))
-        self.coarse, self.factor, self.shown = data.coarse_record, data.own_factor, data.shown
+        self.coarse, self.shown = data.coarse_fields, data.shown
 
     def inputs(
         self, fields: Tensor, time: np.ndarray, rows: np.ndarray, columns: np.ndarray, draws: Tensor
     ) -> Tensor:
-        if self.coarse is None:
-            return self.shown(avg_pool2d(fields, self.factor or 1), rows, columns)
-        return self.shown(self.coarse[self.coarse.find(self.record.times[time])], rows, columns)
+        coarse = self.coarse(fields, self.record.times[time])
+        return self.shown(coarse, rows, columns, UNPLACED * self.fresh)
 
 
 class WholeBlocks(FieldsDataModule):
@@ -101,6 +130,8 @@ class DownscalingDataModule(PatchesDataModule):
         path: The fine fields, and any static maps.
         coarse: The same variables on a coarser grid. Times that it lacks are left out.
         factor: Or, the coarse fields are the means of so many by so many fine points.
+        local_climate: Show the network how each fine point departed from interpolation in the
+            training period.
     """
 
     experiment, job = "downscaling", "downscaling"
@@ -111,6 +142,7 @@ class DownscalingDataModule(PatchesDataModule):
         *,
         coarse: Source | xr.Dataset | None = None,
         factor: int | None = None,
+        local_climate: bool = True,
         patch: int = 64,
         patches: int = 256,
         batch_size: int | None = None,
@@ -128,7 +160,7 @@ class DownscalingDataModule(PatchesDataModule):
         loading: Any = {"workers": workers, "prefetch": prefetch, "pin_memory": pin_memory}
         source = WholeBlocks(path, memory_gb=memory_gb, **fields)
         super().__init__(source, patch, patches, batch_size, epoch_batches, **loading)
-        self.coarse, self.factor = coarse, factor
+        self.coarse, self.factor, self.local_climate = coarse, factor, local_climate
 
     @property
     def own_factor(self) -> int | None:
@@ -172,11 +204,29 @@ class DownscalingDataModule(PatchesDataModule):
             require_spacing(grid, self.trained_on)
         return grid
 
+    @property
+    def coarse_fields(self) -> CoarseFields:
+        return CoarseFields(self.coarse_record, self.own_factor or 1)
+
     @cached_property
     def shown(self) -> CoarseInputs:
         fine = self.fields.grid
-        static = static_maps(self.fields.state.static, fine)
-        return CoarseInputs(Upsampling(self.coarse_grid, fine), static)
+        upsampling, trained = Upsampling(self.coarse_grid, fine), self.trained_on
+        if trained is not None and not self.fine_tunes:
+            climate = stored_climate(trained, fine)
+        elif self.local_climate if trained is None else "climate" in trained.coarse:
+            climate = LocalClimate.fit(self._interpolated(upsampling), self.fields.layout.channels)
+        else:
+            climate = None
+        return CoarseInputs(upsampling, static_maps(self.fields.state.static, fine), climate)
+
+    def _interpolated(self, upsampling: Upsampling) -> Iterator[tuple[Tensor, Tensor]]:
+        """The bicubic fields of the training period, with the true ones."""
+        record = self.fields.record
+        rows, columns = (np.arange(size)[None] for size in self.fields.grid.shape)
+        for block in record.blocks(self._times("train")):
+            coarse = self.coarse_fields(fine := record[block], record.times[block])
+            yield upsampling(coarse, rows, columns, "bicubic"), fine
 
     @cached_property
     def periods(self) -> dict[str, np.ndarray]:
@@ -188,24 +238,33 @@ class DownscalingDataModule(PatchesDataModule):
             for name, index in self.fields.periods.items()
         }
 
-    def pairs(self, period: str) -> PairSet:
+    def _times(self, period: str) -> np.ndarray:
         if not len(self.periods[period]) and self.coarse_record is not None:
             raise InputError(
                 f"data.coarse ({span_text(self.coarse_record.times)}) has no time of the "
                 f"{PERIOD_NAMES[period]} period ({span_text(self.fields.times(period))})."
             )
+        return self.periods[period]
+
+    def pairs(self, period: str) -> PairSet:
+        self._times(period)
         return CoarsePatches(self, period)
 
     @cached_property
     def summary(self) -> PairSummary:
         for period in PERIOD_NAMES:
-            self.pairs(period)  # so that an empty one fails before training
+            self._times(period)  # so that an empty one fails before training
         targets, train = self.fields.layout.channels, self.pairs("train")
         train.fresh = False  # type: ignore[attr-defined]
         squares = [(x.targets - x.inputs[:, : len(targets)]).square() for x in train.blocks(256)]
-        coarse = {"spacing": list(self.coarse_grid.spacing), "factor": self.own_factor}
+        coarse: dict[str, Any] = {
+            "spacing": list(self.coarse_grid.spacing),
+            "factor": self.own_factor,
+        }
         coarse["error"] = torch.cat(squares).mean((0, 2, 3)).sqrt().clamp(min=1e-15).tolist()
-        further = CoarseInputs.further_channels(targets, list(self.fields.state.static))
+        if self.shown.climate is not None:
+            coarse["climate"] = vars(self.shown.climate)
+        further = self.shown.further_channels(targets, list(self.fields.state.static))
         return self.summarized(further, coarse=coarse)
 
     def describe(self) -> dict[str, str]:

@@ -69,8 +69,8 @@ class PairSummary:
     # If all samples share one box: its lat and lon, and each target's mean field.
     box: dict[str, Tensor] = field(default_factory=dict)
     bounds: tuple[list[float], ...] = ()  # the targets' lower and upper ones
-    # For downscaling: the coarse grid's `spacing`, the `factor` that made it, if any, and each
-    # target's `error` after bicubic interpolation.
+    # For downscaling: the coarse grid's `spacing`, the `factor` that made it, if any, each
+    # target's `error` after bicubic interpolation, and any local `climate`.
     coarse: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -113,6 +113,7 @@ class PairSummary:
             simulated=other.simulated,
             split=split,
             box=box,
+            coarse=self.coarse | {k: x for k, x in other.coarse.items() if k == "climate"},
         )
 
     def fits(self, other: PairSummary) -> bool:
