@@ -5,6 +5,7 @@ import torch
 from isotach.geo.grid import Grid
 from isotach.nn.autoencoder import Autoencoder
 from isotach.nn.padding import Edges
+from isotach.nn.training import Averaged
 from isotach.nn.unet import UNet
 
 LON = np.arange(0, 360, 45)
@@ -52,3 +53,13 @@ def test_autoencoder_has_the_published_layers():
     layers = [m for m in Autoencoder((4, 3), 0.1).modules() if isinstance(m, torch.nn.Conv2d)]
     assert [layer.out_channels for layer in layers] == [16, 32, 64, 128, 128, 64, 32, 16, 1]
     assert {layer.kernel_size for layer in layers} == {(4, 3)}
+
+
+def test_averaged_weights_get_the_normalization_that_suits_them():
+    network = Averaged(torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.BatchNorm1d(1, 1e-5, 1)))
+    x = torch.randn(1000, 1)
+    for step in range(50):
+        torch.nn.init.constant_(network.live[0].bias, step)  # which the normalization undoes
+        network(x)
+        network.update()
+    assert abs(network.eval()(x).mean()) < 1e-3

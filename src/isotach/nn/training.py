@@ -78,7 +78,9 @@ class Averaged(nn.Module):
 
     def __init__(self, network: nn.Module, memory: int = 200) -> None:
         super().__init__()
-        average = AveragedModel(network, multi_avg_fn=partial(_move_average, memory=memory))
+        # The latest statistics of a batch normalization would not suit the averaged weights.
+        move = partial(_move_average, memory=memory)
+        average = AveragedModel(network, multi_avg_fn=move, use_buffers=True)
         self.live, self.average = network, average.requires_grad_(False)
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -98,4 +100,7 @@ class Averaged(nn.Module):
 
 
 def _move_average(averages: Any, weights: Any, count: Any, memory: int) -> None:
-    torch._foreach_lerp_(averages, weights, max(1 / memory, 9 / (9 + int(count))))
+    if averages[0].is_floating_point():  # each call has one type
+        torch._foreach_lerp_(averages, weights, max(1 / memory, 9 / (9 + int(count))))
+    else:
+        torch._foreach_copy_(averages, weights)
