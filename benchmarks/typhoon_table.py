@@ -34,8 +34,8 @@ MODELS = {  # its fixed settings, and its two sizes
     DistilledDiffusion: ({"members": MEMBERS}, "widths", ([24, 32, 48, 64], [32, 48, 64, 96])),
     CNN: (AS_OURS, "width", (16, 32)),
     SENet: (AS_OURS, "width", (16, 32)),
-    DDPM: (SAMPLED, "width", (8, 16)),
-    PaperCDDPM: (SAMPLED, "width", (8, 16)),
+    DDPM: (SAMPLED, "width", (4, 8)),
+    PaperCDDPM: (SAMPLED, "width", (4, 8)),
     DiffusersUNet: ({"members": MEMBERS}, "width", (8, 16)),
 }
 PAPERS = "kl", "rmse", "mae", "psnr", "ssim", "mismatch", "fid", "lpips"
