@@ -86,9 +86,10 @@ def main(path, out, minutes=15, cases=300):
     verification = Verification(models, data.pairs("test"), int(cases), Perception())
     with quiet_trainer({}, "Scoring") as trainer:
         trainer.test(verification, verbose=False)
-    verification.scores().to_csv(out / "scores.csv", index=False)
+    scores = verification.scores()
+    scores.drop(columns="resamples").to_csv(out / "scores.csv", index=False)
 
-    scores = verification.scores().query("variable.isna()")
+    scores = scores.query("variable.isna()")
     scores = scores.set_index(["model", "stage", "metric"]).value
     print_header("model", "settings", *PAPERS, "CRPS", "ms a member")
     for name, model in models.items():
