@@ -6,7 +6,7 @@ not show where it lies, so without maps of the terrain a network cannot learn th
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -34,12 +34,12 @@ class LocalClimate:
     @classmethod
     def fit(cls, blocks: Iterable[tuple[Tensor, Tensor]], targets: Sequence[Channel]) -> Self:
         """From blocks of interpolated and of true fields, (time, target, lat, lon)."""
-        partners, count, origin = _partners(targets), 0, None
-        sums = products = torch.zeros(())
+        partners, count = _partners(targets), 0
+        origin = sums = products = torch.zeros(())
         for interpolated, truth in blocks:
             terms = [interpolated, interpolated[:, partners], truth - interpolated]
             values = torch.stack(terms, -1).double()
-            origin = values[0] if origin is None else origin  # so that a constant has no variance
+            origin = origin if count else values[0]  # so that a constant has no variance
             values, count = values - origin, count + len(values)
             sums = sums + values.sum(0)
             products = products + torch.einsum("t...i,t...j->...ij", values, values)
@@ -65,7 +65,7 @@ class LocalClimate:
     def moved(self, fitted_on: Grid, other: Grid) -> LocalClimate:
         """Beyond the grid that it was fitted on, it is zero."""
         lat, lon = other.points()
-        inside = np.isfinite(np.add(*fitted_on.locate(lat, lon)))
+        inside: Any = np.isfinite(np.add(*fitted_on.locate(lat, lon)))
         maps = self.maps.new_zeros(*self.maps.shape[:2], other.size)
         maps[..., inside] = self.maps.flatten(2)[..., fitted_on.nearest(lat[inside], lon[inside])]
         return LocalClimate(maps.unflatten(2, other.shape), self.partners)
