@@ -6,6 +6,8 @@ from torch import Tensor
 
 from isotach.geo.grid import EARTH_RADIUS_KM, Grid
 
+NEGLIGIBLE = 1e-17
+
 
 class Smoother:
     """For fields of (..., lat, lon). `radius_km` is the kernel's standard deviation."""
@@ -20,6 +22,8 @@ class Smoother:
             self.along = (-((waves * radius / lat.cos().clamp(min=1e-3)[:, None]) ** 2) / 2).exp()
         else:
             self.along = _kernel(lon * lat.cos().mean(), radius)
+        # In float32 the far tails would be subnormal, which some CPUs multiply very slowly.
+        self.across, self.along = (x * (x > NEGLIGIBLE) for x in (self.across, self.along))
 
     def to(self, device: torch.device) -> Smoother:
         self.across, self.along = self.across.to(device), self.along.to(device)
