@@ -211,14 +211,19 @@ class DownscalingDataModule(PatchesDataModule):
     @cached_property
     def shown(self) -> CoarseInputs:
         fine = self.fields.grid
-        upsampling, trained = Upsampling(self.coarse_grid, fine), self.trained_on
+        upsampling = Upsampling(self.coarse_grid, fine)
+        static = static_maps(self.fields.state.static, fine)
+        return CoarseInputs(upsampling, static, self._climate(upsampling))
+
+    def _climate(self, upsampling: Upsampling) -> LocalClimate | None:
+        """A trained model keeps its own. Fine-tuning fits a new one, if the model takes one."""
+        trained = self.trained_on
         if trained is not None and not self.fine_tunes:
-            climate = stored_climate(trained, fine)
-        elif self.local_climate if trained is None else "climate" in trained.coarse:
-            climate = LocalClimate.fit(self._interpolated(upsampling), self.fields.layout.channels)
-        else:
-            climate = None
-        return CoarseInputs(upsampling, static_maps(self.fields.state.static, fine), climate)
+            return stored_climate(trained, self.fields.grid)
+        is_wanted = self.local_climate if trained is None else "climate" in trained.coarse
+        if not is_wanted:
+            return None
+        return LocalClimate.fit(self._interpolated(upsampling), self.fields.layout.channels)
 
     def _interpolated(self, upsampling: Upsampling) -> Iterator[tuple[Tensor, Tensor]]:
         """The bicubic fields of the training period, with the true ones."""
