@@ -229,7 +229,8 @@ class DownscalingDataModule(PatchesDataModule):
         """The bicubic fields of the training period, with the true ones."""
         record = self.fields.record
         rows, columns = (np.arange(size)[None] for size in self.fields.grid.shape)
-        for block in record.blocks(self._times("train")):
+        self._require_times("train")
+        for block in record.blocks(self.periods["train"]):
             coarse = self.coarse_fields(fine := record[block], record.times[block])
             yield upsampling(coarse, rows, columns, "bicubic"), fine
 
@@ -243,22 +244,21 @@ class DownscalingDataModule(PatchesDataModule):
             for name, index in self.fields.periods.items()
         }
 
-    def _times(self, period: str) -> np.ndarray:
+    def _require_times(self, period: str) -> None:
         if not len(self.periods[period]) and self.coarse_record is not None:
             raise InputError(
                 f"data.coarse ({span_text(self.coarse_record.times)}) has no time of the "
                 f"{PERIOD_NAMES[period]} period ({span_text(self.fields.times(period))})."
             )
-        return self.periods[period]
 
     def pairs(self, period: str) -> PairSet:
-        self._times(period)
+        self._require_times(period)
         return CoarsePatches(self, period)
 
     @cached_property
     def summary(self) -> PairSummary:
         for period in PERIOD_NAMES:
-            self._times(period)  # so that an empty one fails before training
+            self._require_times(period)  # so that an empty one fails before training
         targets, train = self.fields.layout.channels, self.pairs("train")
         train.fresh = False  # type: ignore[attr-defined]
         squares = [(x.targets - x.inputs[:, : len(targets)]).square() for x in train.blocks(256)]
