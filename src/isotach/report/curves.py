@@ -33,7 +33,8 @@ def panels(rows: int, columns: int, height: float = 2.6) -> tuple[Figure, np.nda
     total = figure.get_figheight()
     margins = {"left": 0.075, "right": 0.985, "top": 1 - 0.35 / total, "bottom": 0.65 / total}
     spacing = {"wspace": 0.27, "hspace": 0.8 / (height - 0.8)}
-    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | spacing)
+    figure.subplots_adjust(**margins, **spacing)
+    axes = figure.subplots(rows, columns, squeeze=False)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
