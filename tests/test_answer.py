@@ -50,6 +50,13 @@ def test_a_variable_that_loses_is_named():
     )
 
 
+def test_the_lead_at_which_a_forecast_loses_its_skill_is_stated():
+    errors = {24: 50, 48: 99, 72: 101, 96: 110}
+    rows = [row("unet", "msl", value, lead_hours=lead) for lead, value in errors.items()]
+    rows += [row("climatology", "msl", 100, lead_hours=lead) for lead in errors]
+    assert answer(scores_table(rows), [])[-1] == "By 72 h it is no better than climatology."
+
+
 def test_each_stage_has_its_own_best_and_baselines_are_marked():
     rows = [row("unet", "msl", 1, stage="+6 h"), row("no_model", "msl", 2, stage="+6 h")]
     rows += [row("unet", "msl", 4, stage="+12 h"), row("no_model", "msl", 3, stage="+12 h")]

@@ -12,7 +12,7 @@ from isotach.scores.comparison import SIGNIFICANT, p_value
 
 USUAL_LEAD_HOURS = 24
 BASELINES = {
-    "persistence": "takes the last known state to last",
+    "persistence": "assumes that the last known state does not change",
     "climatology": "is the usual value in the training period",
     "climatological_ensemble": "draws its members from the training period",
     "no_model": "is the same filter with persistence as its model",
@@ -58,17 +58,11 @@ def answer(scores: pd.DataFrame, files: Sequence[str]) -> list[str]:
         return []
     source = f", from {listing(files, 4)}" * bool(files)
     sentences = [f"These are the scores of the model {own.model.iloc[0]}{source}."]
-    sign = -1 if own.metric.iloc[0] == "bss" else 1
-    names = rows.variable.fillna(rows.event).fillna("the stations' probabilities")
-    contests = [
-        Contest(name, row, others.loc[(sign * others.value).idxmin()], sign)
-        for name, (_, row) in zip(names[own.index], own.iterrows(), strict=True)
-        if len(others := rows[rows.baseline & (names == name)])
-    ]
-    if not contests:
-        first = f"For {names[own.index[0]]}, its {title} is {_amount(own.iloc[0])}."
+    if not (contests := _contests(rows)):
+        first = f"For {_subjects(own).iloc[0]}, its {title} is {_amount(own.iloc[0])}."
         return [*sentences, first, "It has no baseline to be compared with."]
-    return [*sentences, _margin(contests[0], title), *[_tally(contests)] * (len(contests) > 1)]
+    sentences += [_margin(contests[0], title), *_horizon(contests[0], scores)]
+    return sentences + [_tally(contests)] * (len(contests) > 1)
 
 
 def baselines_explained(scores: pd.DataFrame) -> str:
@@ -90,6 +84,32 @@ def _headline(scores: pd.DataFrame) -> tuple[pd.DataFrame, str]:
         choices[f"RMSE at {lead:g} h"] = errors[errors.lead_hours == lead]
     choices["Brier skill"] = scores[(scores.metric == "bss") & scores.lead_hours.isna()]
     return next(((rows, title) for title, rows in choices.items() if len(rows)), (scores[:0], ""))
+
+
+def _subjects(rows: pd.DataFrame) -> pd.Series:
+    return rows.variable.fillna(rows.event).fillna("the stations' probabilities")
+
+
+def _contests(rows: pd.DataFrame) -> list[Contest]:
+    """For rows of one score and one lead."""
+    sign, names, own = -1 if rows.metric.iloc[0] == "bss" else 1, _subjects(rows), ~rows.baseline
+    return [
+        Contest(name, row, others.loc[(sign * others.value).idxmin()], sign)
+        for name, (_, row) in zip(names[own], rows[own].iterrows(), strict=True)
+        if len(others := rows[rows.baseline & (names == name)])
+    ]
+
+
+def _horizon(first: Contest, scores: pd.DataFrame) -> list[str]:
+    """A forecast that wins at the usual lead may have lost its skill at a later one."""
+    if not first.wins or pd.isna(first.own.lead_hours):
+        return []
+    same = (scores.metric == first.own.metric) & (_subjects(scores) == first.name)
+    later = scores[same & (scores.lead_hours > first.own.lead_hours) & scores.value.notna()]
+    for lead, rows in later.groupby("lead_hours"):
+        if lost := next((x for x in _contests(rows) if not x.wins), None):
+            return [f"By {lead:g} h it is no better than {lost.baseline.model}."]
+    return []
 
 
 def _amount(row: Any) -> str:
