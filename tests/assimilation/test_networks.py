@@ -25,6 +25,7 @@ from isotach.assimilation.updates.iterative import solve_iteratively
 from isotach.assimilation.updates.letkf import letkf_update
 from isotach.data.datamodule import FieldsDataModule
 from isotach.forecast.unet import UNetForecaster
+from isotach.geo import smoothing
 from isotach.geo.geometry import Sphere
 from isotach.geo.smoothing import Smoother
 
@@ -144,3 +145,10 @@ def test_learning_leaves_a_good_model_as_it_is(growth_steps, is_tuned, monkeypat
     model = UNetForecaster(data.summary, widths=[4]).eval()
     FilterLearner(model, EnKF(residuals=4), Experiment(data, Network(), "val"))
     assert model.place.requires_grad == is_tuned
+
+
+def test_a_large_ensemble_is_smoothed_in_parts_with_the_same_result(monkeypatch):
+    fields, smoother = torch.randn(3, 2, *GLOBE.shape), Smoother(GLOBE, 900)
+    whole = smoother(fields)
+    monkeypatch.setattr(smoothing, "MOST_AT_ONCE", 1)
+    torch.testing.assert_close(smoother(fields), whole)

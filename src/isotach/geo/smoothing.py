@@ -7,6 +7,7 @@ from torch import Tensor
 from isotach.geo.grid import EARTH_RADIUS_KM, Grid
 
 NEGLIGIBLE = 1e-17
+MOST_AT_ONCE = 2**23  # values; with more, a CPU spends longer on fetching memory than on the sums
 
 
 class Smoother:
@@ -30,6 +31,8 @@ class Smoother:
         return self
 
     def __call__(self, fields: Tensor) -> Tensor:
+        if fields.is_cpu and fields.ndim > 2 and fields.numel() > MOST_AT_ONCE:
+            return torch.stack([self(x) for x in fields])
         across, along = self.across.to(fields), self.along.to(fields)
         if self.wraps:
             return across @ torch.fft.irfft(torch.fft.rfft(fields) * along, fields.shape[-1])

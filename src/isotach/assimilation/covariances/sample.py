@@ -8,7 +8,8 @@ def anomalies(ensemble: Tensor) -> Tensor:
     """Z, such that Zᵀ Z is the sample covariance; in float64. A batch has its cases first."""
     if ensemble.ndim == 5:
         return torch.stack([anomalies(case) for case in ensemble])
-    departures = ensemble.double() - ensemble[0]  # so that equal members give exactly zero
+    # From the first member, so that equal members give exactly zero.
+    departures = ensemble.to(torch.float64, copy=True).sub_(ensemble[0].double())
     return departures.sub_(departures.mean(0)).div_(max(len(ensemble) - 1, 1) ** 0.5)
 
 
