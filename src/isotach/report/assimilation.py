@@ -25,6 +25,8 @@ CURVES = {  # the first that a run has are drawn
     "innovation_rms": "Innovation RMS",
     "innovation_ratio": "Expected over actual innovation",
 }
+# By the ticks' spacing, from years to seconds. Each names its month, as a run may span two.
+DATES = ["%Y", "%b\n%Y", "%d %b", "%d %b\n%H:%M", "%H:%M", "%H:%M:%S"]
 
 
 class _PlainLogLabels(LogFormatter):
@@ -136,7 +138,9 @@ def _cycles(by_cycle: pd.DataFrame, diagnostics: Diagnostics, names: dict[str, s
             panel.axvspan(first, settled, color="black", alpha=0.06, lw=0)
             panel.set_title(plain(f"{CURVES[metric]} of {name}"), size=10, y=1.0)
             panel.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
-            panel.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+            panel.xaxis.set_major_formatter(
+                ConciseDateFormatter(dates, formats=DATES, zero_formats=DATES, show_offset=False)
+            )
             panel.yaxis.set_major_formatter("{x:g}")
             panel.yaxis.set_minor_formatter(_PlainLogLabels(minor_thresholds=(1.5, 0.5)))
     legend_below(figure, legend.values(), legend)
