@@ -41,6 +41,16 @@ def best_start(mean, covariance, steps):
     return mean + covariance @ g.T @ np.linalg.solve(g @ covariance @ g.T + R, Y - g @ mean)
 
 
+def test_a_model_s_noise_spreads_the_members_and_leaves_their_mean():
+    def noisy(state, time, noise):
+        return model(state, time) + 2 * noise
+
+    first, cycle = torch.ones(5, 1, 2, 2).double(), Cycle(1, noise_maps=1)
+    steps = [cycle.step(FilterState(first, k), noisy, None)[0].ensemble for k in range(200)]
+    np.testing.assert_allclose(torch.stack(steps).mean(1), 1.2, atol=1e-6)
+    assert torch.stack(steps).var(1).mean() == pytest.approx(4, rel=0.08)
+
+
 def test_the_smoother_is_the_kalman_smoother():
     first = torch.randn(9, 1, 2, 2).double()
     cycle = Cycle(1, ETKF, lag=2, lagged_layers=1)

@@ -197,7 +197,9 @@ class Cycle:
             times = torch.full((1,), time, device=ensemble.device)
             forecast = mean_step(model, ensemble, times, noise).to(ensemble.dtype)
             return forecast, forecast, None
-        forecast, clamped = Ranks.current().by_members(advance, ensemble, noise), None
+        # Centred, so that the luck of a few draws does not move the ensemble's mean.
+        forecast = Ranks.current().by_members(advance, ensemble, noise - noise.mean(0))
+        clamped = None
         if self.widest is not None:
             forecast, clamped = _within(forecast, self.widest.to(forecast))
         if self.model_error is None:
