@@ -4,7 +4,7 @@ python benchmarks/cycle.py
 
 The state has three times. Its 721 sites are clustered, as the world's radiosondes are. The time
 is on one core, and includes the scores. Waits are the points in `Cycle.step` at which a GPU would
-have to stop and answer the host. They are counted on the CPU.
+have to stop and answer the host. They are counted on the CPU. The large case needs about 20 GB.
 """
 
 import time
@@ -26,7 +26,7 @@ from isotach.data.datamodule import FieldsDataModule
 from isotach.forecast.transition import TransitionModel
 from isotach.memory import keep_freed_memory
 
-CASES = [(32, 64, 11, 7, 7), (181, 360, 50, 20, 2)]  # grid, channels, those observed, and cycles
+CASES = [(32, 64, 11, 7, 7), (181, 360, 50, 20, 1)]  # grid, channels, those observed, and cycles
 WAITING = {
     "item",
     "tolist",

@@ -6,6 +6,7 @@ With names, only those sections are rewritten. Keep the machine quiet meanwhile.
 """
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -39,7 +40,9 @@ def hardware():
 def section(name):
     script = HERE / f"{name}.py"
     summary, _, *method = ast.get_docstring(ast.parse(script.read_text("utf-8"))).split("\n\n")
-    tables = subprocess.check_output([sys.executable, script], text=True)
+    # Torch gets huge pages, as it does under the isotach command. NumPy asks for them by itself.
+    environment = {"THP_MEM_ALLOC_ENABLE": "1", **os.environ}
+    tables = subprocess.check_output([sys.executable, script], text=True, env=environment)
     words = " ".join(" ".join([summary, *method]).split())
     return f"{words}\n\n{tables.strip()}\n\n`benchmarks/{name}.py`, on {hardware()}.\n"
 

@@ -37,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # busy machine keeps the awaited thread from its core. It is read when torch is imported.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # With huge pages, Linux hands a large tensor its memory several times faster.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     with exit_with_cause():
         require_choice("command", command, COMMANDS)
         if command == "demo":
