@@ -22,11 +22,14 @@ from isotach.data.simulated.storms import cached_storms
 
 TINY = "train trainer.max_steps=2 data.variables=[msl] max_lead_hours=6"
 JOBS = 6
+MISTAKES = {"a mistyped setting": "data.pth=f.nc", "a mistyped path": "data.path=missing.nc"}
 
 
-def row(title, command):
+def row(title, command, succeeds=True):
     def run():
-        subprocess.run([sys.executable, *command], check=True, capture_output=True)
+        done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+        if (done.returncode == 0) != succeeds:
+            sys.exit(f"{title} ended with code {done.returncode}.\n{done.stderr}")
 
     print(f"| {title} | {median_time(1, run)[0]:.2f} s |", flush=True)
 
@@ -43,7 +46,10 @@ def main(folder):
         f"train experiment=retrieval trainer.max_steps=20 cases=2 perceptual=false out={folder}/r",
     )
     print_header("command", "time")
+    row("importing torch alone", ["-c", "import torch"])
     row("importing torch and Lightning alone", ["-c", "import lightning"])
+    for title, mistake in MISTAKES.items():
+        row(title, ["-m", "isotach", "train", mistake], succeeds=False)
     commands = {
         "`--help`": "--help",
         "`train --help`": "train --help",
@@ -55,6 +61,7 @@ def main(folder):
         "`predict`, the site to 54 h": f"predict ckpt={folder}/m input={year} out={folder}/w",
         "`predict`, 1,800 images × 2 members": f"predict ckpt={folder}/r input={storms} members=2 "
         f"out={folder}/i",
+        "`demo`": f"demo out={folder}/d",
     }
     for title, command in commands.items():
         row(title, ["-m", "isotach", *command.split()])
